@@ -1,0 +1,119 @@
+"""What a backend provides. It knows nothing of schedules, goldens or tolerances.
+
+A backend's module is imported while case files are collected, so it imports its toolchain inside its methods.
+`convert` runs in the worker that holds the PyTorch model; `load` and the session run in another.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from equiv.records.spec import Spec
+from equiv.records.tensors import Arrays, Precision, Signature
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True)
+class Program:
+    """A model to convert."""
+
+    module: "torch.nn.Module"
+    """Takes the signature's inputs by position and returns a flat tuple of its outputs. It is not to be changed."""
+    signature: Signature
+    """Its names are distinct ASCII identifiers."""
+    examples: tuple[Arrays, ...]
+    """The export example and, if any axis is dynamic, a second one of other sizes."""
+    rebuild: "Callable[[], torch.nn.Module]"
+    """Builds the module again, in any process. It can be pickled."""
+
+    def tensors(self, example: int = 0) -> "tuple[torch.Tensor, ...]":
+        """Fresh arguments for the module, which an exporter is free to change in place."""
+        import torch
+
+        return tuple(torch.from_numpy(self.examples[example][port.name].copy()) for port in self.signature.inputs)
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a loaded model says about one of its inputs; None where it does not say."""
+
+    dtype: str | None = None
+    shape: tuple[int | None, ...] | None = None
+
+
+class Session(ABC):
+    """A loaded model.
+
+    One that this backend converted goes by the signature's names, and may lack an input that it never reads.
+    A ready-made one goes by its own names or, if the format has none worth the name, takes the signature's by position.
+    """
+
+    inputs: Mapping[str, Declared]
+    outputs: Sequence[str]
+
+    @abstractmethod
+    def run(self, feed: Arrays) -> Arrays:
+        """One step. `feed` holds exactly `inputs`, in their declared types. The results must outlive the next call."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Forget whatever is kept between calls. Called before every stream."""
+
+
+class NoOptions(Spec):
+    pass
+
+
+OptionsT = TypeVar("OptionsT", bound=Spec)
+
+
+class Backend(ABC, Generic[OptionsT]):
+    """Raise `EquivError` for a failure that has a message of its own; the stage is added for you."""
+
+    runtime: ClassVar[str]
+    """What runs the model, for reports."""
+    Options: ClassVar[type[Spec]] = NoOptions
+    """The keys that this backend adds to its entry in a case file."""
+    packages: ClassVar[tuple[str, ...]] = ()
+    """Import names of what it needs. Their versions go into results and the cache key."""
+    install: ClassVar[str] = ""
+    """The command that installs them."""
+    precisions: ClassVar[tuple[Precision, ...]] = ("float32",)
+    unoptimized: ClassVar[Mapping[str, Any] | None] = None
+    """Options that turn graph optimisation off, for diagnosis."""
+
+    def __init__(self, options: OptionsT, precision: Precision = "float32") -> None:
+        self.options = options
+        self.precision = precision
+
+    @classmethod
+    def unavailable(cls) -> str | None:
+        """Why it cannot run here. Only an absent package or the wrong OS counts; a broken install must fail."""
+        missing = [package for package in cls.packages if find_spec(package) is None]
+        return f"{', '.join(missing)} not installed: {cls.install}" if missing else None
+
+    def conversion_key(self) -> object:
+        """All that `convert` depends on beside the program, the packages and this class's source, by its `repr`.
+
+        Backends that give the same key, and inherit the same `convert`, share one conversion.
+        """
+        return self.options, self.precision
+
+    def alternatives(self) -> Sequence[Mapping[str, Any]]:
+        """Changes of options worth trying after a mismatch."""
+        return ()
+
+    @abstractmethod
+    def convert(self, program: Program, directory: Path) -> Path:
+        """Write the converted model into this empty directory, which may later move, and return its path.
+
+        Python warnings raised meanwhile become the result's converter notes.
+        """
+
+    @abstractmethod
+    def load(self, artifact: Path, signature: Signature) -> Session:
+        """Open what `convert` wrote, or a ready-made file. For the latter, `signature` is what the case expects."""

@@ -1,0 +1,277 @@
+"""The keys of a case file. docs/case-files.md describes each for users."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from equiv.case.fields import (
+    MAX_STEPS,
+    TIME,
+    AnyPath,
+    AxisName,
+    Code,
+    CodeOrMethod,
+    Count,
+    DType,
+    FilePath,
+    Label,
+    Shape,
+    Size,
+    Steps,
+    TensorName,
+    Weights,
+    Whole,
+    expand_variables,
+)
+from equiv.records.spec import AnyCase, Spec
+from equiv.records.tensors import Precision
+from equiv.records.tolerance import Tolerance
+
+BUILT_IN_BACKENDS = ("torch", "onnxruntime", "ncnn", "coreml", "coreml-mil")
+EXPLORE = "explore"
+
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+
+
+class Model(Spec):
+    factory: Code | None = None
+    """A class or function that gives the module; from Python, also the module itself."""
+    file: FilePath | None = None
+    args: dict[str, Any] | list[Any] = Field(default_factory=dict)
+    weights: Weights | None = None
+    method: str = "forward"
+    reset: str | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, dict | cls):
+            return data
+        is_file = isinstance(data, str | Path) and str(data).lower().endswith((".pt", ".pt2", ".jit", ".ts"))
+        return {"file" if is_file else "factory": data}
+
+    @field_validator("args", mode="before")
+    @classmethod
+    def _expand_args(cls, args: Any, info: ValidationInfo) -> Any:
+        def expand(value: Any) -> Any:
+            return expand_variables(value, info) if isinstance(value, str) else value
+
+        if isinstance(args, dict):
+            return {key: expand(value) for key, value in args.items()}
+        if isinstance(args, list | tuple):
+            return [expand(value) for value in args]
+        raise ValueError("expected a mapping of keyword arguments, or a list")
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if (self.factory is None) == (self.file is None):
+            raise ValueError("give either 'factory' or 'file'")
+        if self.file and self.args:
+            raise ValueError("'args' go to a 'factory'; a 'file' takes none")
+        return self
+
+
+class Source(Spec):
+    """Where a tensor's values come from. With none of these keys they are random."""
+
+    range: tuple[Annotated[float, Field(allow_inf_nan=False)], Annotated[float, Field(allow_inf_nan=False)]] | None = (
+        None
+    )
+    constant: Any = None
+    values: Any = None
+    """Nested lists or, from Python, an array. Laid out like the content of a `file`."""
+    file: FilePath | None = None
+    key: str | None = None
+    rate: Count | None = None
+    resample: bool = False
+    channel: Size | None = None
+    derived: Annotated[Literal["length", "offset", "positions"], AnyCase] | None = Field(None, alias="from")
+
+    @property
+    def sources(self) -> list[str]:
+        given = {"range": self.range, "values": self.values, "file": self.file, "from": self.derived}
+        constant = ["constant"] if "constant" in self.model_fields_set else []
+        return constant + [key for key, value in given.items() if value is not None]
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if len(self.sources) > 1:
+            raise ValueError(f"{' and '.join(map(repr, self.sources))} are each a source of values; keep one")
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("'range' is [low, high] with high excluded, so low must be less than high")
+        if not self.file and (idle := self.model_fields_set & {"key", "rate", "resample", "channel"}):
+            raise ValueError(f"'{min(idle)}' says how to read a 'file', and there is none")
+        if self.resample and not self.rate:
+            raise ValueError("'resample' needs the 'rate' to resample to")
+        return self
+
+
+class Tensor(Source):
+    shape: Shape | None = None
+    dtype: DType = "float32"
+
+    @property
+    def is_python_value(self) -> bool:
+        return self.shape is None
+
+    @property
+    def time_axis(self) -> int | None:
+        return self.shape.index(TIME) if self.shape and TIME in self.shape else None
+
+    def with_source(self, source: Source) -> "Tensor":
+        given = {name: getattr(source, name) for name in source.model_fields_set}
+        return Tensor.model_construct(shape=self.shape, dtype=self.dtype, **given)
+
+
+class Schedule(Spec):
+    chunk: Count | None = None
+    steps: Steps | None = None
+    chunks: Annotated[tuple[Count, ...], Field(min_length=1, max_length=MAX_STEPS)] | None = None
+    first: Count | None = None
+    left: Size = 0
+    right: Size = 0
+    edge: Annotated[Literal["zeros", "repeat", "clip"], AnyCase] = "zeros"
+    tail: Annotated[Literal["drop", "pad", "short"], AnyCase] = "drop"
+    frames: Count | None = None
+    """Where the signal ends. A generated one is otherwise endless."""
+    sizes: dict[AxisName, Size] = Field(default_factory=dict)
+    inputs: dict[TensorName, Source] = Field(default_factory=dict)
+    """Other sources for some inputs, in this schedule alone."""
+
+    @model_validator(mode="after")
+    def _one_form(self) -> Self:
+        if self.chunks and (clash := self.model_fields_set & {"chunk", "steps", "first"}):
+            raise ValueError(f"'chunks' already gives the size of every step; remove '{min(clash)}'")
+        return self
+
+
+class Explore(Spec):
+    chunk: tuple[Count, Count] | None = None
+    steps: Steps | None = None
+    """The longest stream to try."""
+    examples: Count = 50
+    seed: Size = 0
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {} if data is None or data is True else data
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.chunk and self.chunk[0] > self.chunk[1]:
+            raise ValueError("'chunk' is [least, greatest]; swap them")
+        return self
+
+
+class WholeCall(Spec):
+    method: str | None = None
+    """An offline method that takes the inputs alone, without context or state. By default the step itself."""
+    delay: Size = 0
+    outputs: Annotated[tuple[TensorName, ...], OneOrMore] | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {} if data is None or data is True else data
+
+
+class Valid(Spec):
+    """Only the first `length` positions along `axis` mean anything."""
+
+    length: TensorName
+    """An output, a state or else an input; one number, or one for each item of axis 0."""
+    axis: Whole = 1
+
+
+class XFail(Spec):
+    reason: Annotated[str, Field(min_length=1)]
+    stage: Annotated[Literal["convert", "load", "run", "compare"], AnyCase] = "compare"
+    schedules: Annotated[tuple[str, ...], OneOrMore] | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {"reason": data} if isinstance(data, str) else data
+
+
+class Target(Spec):
+    """One entry under `backends`. Keys that are not listed here are the backend's own, and it checks them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    use: Annotated[str, AnyCase] | None = None
+    precision: Annotated[Precision, AnyCase] = "float32"
+    model: Model | None = None
+    artifact: AnyPath | None = None
+    names: dict[TensorName, TensorName] = Field(default_factory=dict)
+    """From the case's name of a tensor to the artifact's."""
+    ignore: Annotated[tuple[TensorName, ...], OneOrMore] = ()
+    adapter: Code | None = None
+    state: dict[TensorName, Tensor] = Field(default_factory=dict)
+    """State that this backend carries and the reference hides."""
+    left: Size | None = None
+    right: Size | None = None
+    tolerance: dict[str, Tolerance] = Field(default_factory=dict)
+    xfail: XFail | None = None
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.model and self.artifact:
+            raise ValueError("'model' is converted here and 'artifact' is ready-made; keep one")
+        if self.names and not self.artifact:
+            raise ValueError("'names' renames the tensors of an 'artifact', and there is none")
+        return self
+
+
+State = Annotated[
+    Annotated[dict[TensorName, Tensor], Tag("[mapping]")] | Annotated[CodeOrMethod, Tag("[code]")],
+    Discriminator(lambda value: "[code]" if isinstance(value, str) or not hasattr(value, "__iter__") else "[mapping]"),
+]
+
+
+class CaseFile(Spec):
+    model: Model
+    seed: Size = 0
+    inputs: Annotated[dict[TensorName, Tensor], Field(min_length=1)]
+    state: State = Field(default_factory=dict)
+    outputs: Annotated[tuple[TensorName, ...], OneOrMore] = ()
+    sizes: dict[AxisName, Size] = Field(default_factory=dict)
+    schedules: Annotated[dict[Label, Schedule], Field(min_length=1)] = Field(
+        default_factory=lambda: {"default": Schedule()}
+    )
+    backends: dict[Label, Target] = Field(default_factory=lambda: {name: Target() for name in BUILT_IN_BACKENDS})
+    tolerance: dict[str, Tolerance] = Field(default_factory=dict)
+    valid: dict[TensorName, Valid] = Field(default_factory=dict)
+    allow_nan: bool = False
+    explore: Explore | None = None
+    host: Code | None = None
+    whole: WholeCall | None = None
+
+    @field_validator("explore", "whole", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return None if value is False else {} if value is None else value
+
+    @field_validator("backends", mode="before")
+    @classmethod
+    def _with_torch(cls, backends: Any) -> Any:
+        if isinstance(backends, str):
+            backends = [backends]
+        if isinstance(backends, list | tuple):
+            entries = [entry if isinstance(entry, dict) else {str(entry): {}} for entry in backends]
+            pairs = [pair for entry in entries for pair in entry.items()]
+        elif isinstance(backends, dict):
+            pairs = list(backends.items())
+        else:
+            raise ValueError("expected a list of backends, or a mapping from their names to options")
+        named = {str(name).lower() if str(name).lower() in BUILT_IN_BACKENDS else name: value for name, value in pairs}
+        if len(named) < len(pairs):
+            raise ValueError("a backend is listed twice; give the second another name, and 'use'")
+        return {"torch": {}} | named

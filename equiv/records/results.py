@@ -1,0 +1,127 @@
+"""The outcome of a check. `reports/results.json` holds these records field for field."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from equiv.records.errors import Stage
+
+Verdict = Literal["pass", "mismatch", "error", "skipped", "xfail"]
+Role = Literal["output", "state", "whole"]
+Cause = Literal["step", "drift", "optimizer", "precision"]
+
+
+@dataclass(frozen=True)
+class Element:
+    """One element that is off. Any of its numbers may be NaN or infinite."""
+
+    step: int
+    index: tuple[int, ...]
+    expected: float
+    actual: float
+    error: float
+    limit: float
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Error over limit at a tensor's first bad step: the last axis across, the others down, shrunk by maxima."""
+
+    step: int
+    shape: tuple[int, ...]
+    cells: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
+class Series:
+    """A tensor's course in at most 100 points. Each is the worst element, against its limit, of `stride` steps."""
+
+    stride: int
+    errors: tuple[float, ...]
+    limits: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class TensorResult:
+    name: str
+    role: Role
+    passed: bool
+    first_bad_step: int | None = None
+    max_abs_error: float = 0.0
+    tolerance_used: float = 0.0
+    """The worst error as a multiple of what is allowed; above 1 fails."""
+    rule: str = ""
+    """What the tensor was held to, in a few words: "calibrated", "exact", "atol 1e-4"."""
+    problem: str = ""
+    """Why it failed, in one phrase: "412 times what rounding explains", "shape [1, 8], expected [1, 6]"."""
+    worst: tuple[Element, ...] = ()
+    """The worst few elements of the first bad step, worst first."""
+    share_over: float = 0.0
+    """The share of that step's elements that are over their limit."""
+    series: Series | None = None
+    heat_map: HeatMap | None = None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: Cause | None = None
+    module: str | None = None
+    """The path of the innermost module whose inputs agree and whose output does not; "" is the model itself."""
+    source: str | None = None
+    """That module's `file:line`."""
+    notes: tuple[str, ...] = ()
+    """What was found, or why it could not be, in sentences."""
+    advice: tuple[str, ...] = ()
+    """Changes that were tried and pass."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """One case on one backend and schedule."""
+
+    case: str
+    backend: str
+    schedule: str
+    verdict: Verdict
+    stage: Stage | None = None
+    message: str = ""
+    tensors: tuple[TensorResult, ...] = ()
+    diagnosis: Diagnosis | None = None
+    runtime: str = ""
+    """What really ran, in the backend's words."""
+    precision: str = "float32"
+    steps: int = 0
+    seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+    """About the check itself, such as a needlessly loose tolerance."""
+    converter_notes: tuple[str, ...] = ()
+    golden_update: str = ""
+    """What `--equiv-update` changed, if anything."""
+    reproducer: str | None = None
+    """The case file that the search wrote."""
+    rerun: str = ""
+    """The command that runs this item again."""
+    line: int | None = None
+    """The line of the case file that the result is best pinned to."""
+    platform: str = ""
+    """Such as "linux-x86_64-py3.11"."""
+    versions: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict == "pass"
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict in ("mismatch", "error")
+
+
+@dataclass(frozen=True)
+class Run:
+    """The content of a results file."""
+
+    results: tuple[Result, ...]
+    partial: bool = False
+    """The run stopped before every item had a result."""
+    problems: tuple[str, ...] = ()
+    """Failures that belong to no item, such as a required backend that had none."""
+    unused_goldens: tuple[str, ...] = ()

@@ -1,0 +1,33 @@
+"""The one step loop, shared by the reference, the backends, calibration, the search and diagnosis."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Protocol
+
+from equiv.records.tensors import Arrays
+
+Host = Callable[[int, Arrays, Arrays], Arrays]
+"""From a step's number, arguments and results to what it decides for the next step."""
+
+
+class Runner(Protocol):
+    @property
+    def state(self) -> Sequence[str]:
+        """The results that are fed back."""
+
+    def reset(self) -> None: ...
+
+    def __call__(self, arguments: Arrays, /) -> Arrays:
+        """From inputs and state to outputs and the next state. The arguments are left as they were."""
+
+
+def run(runner: Runner, feeds: Iterable[Arrays], host: Host | None = None) -> Iterator[tuple[Arrays, Arrays]]:
+    """Yield what each step was fed and what it gave. The runner keeps its own state unless a feed names it."""
+    runner.reset()
+    arguments: Arrays = {}
+    results: Arrays = {}
+    for step, feed in enumerate(feeds):
+        if host and step:
+            feed = feed | host(step - 1, arguments, results)
+        arguments = {name: results[name] for name in runner.state if name in results} | feed
+        results = runner(arguments)
+        yield feed, results
