@@ -1,0 +1,148 @@
+"""A run at a glance: its headline, its matrix and its remarks."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+from equiv.records.results import Result, Run, Verdict
+from equiv.report.wording import count, item_id, multiple, outcome
+
+VERDICTS: tuple[Verdict, ...] = ("mismatch", "error", "xfail", "skipped", "pass")
+"""The most pressing first."""
+
+Key = TypeVar("Key")
+
+
+class Headline(NamedTuple):
+    tone: Literal["bad", "mixed", "good"]
+    text: str
+
+
+class Column(NamedTuple):
+    backend: str
+    platform: str
+
+
+@dataclass(frozen=True)
+class Matrix:
+    columns: list[Column]
+    rows: dict[str, list[list[Result]]]
+    """For each case, failures on top: under each column, a result per schedule."""
+
+    @classmethod
+    def of(cls, results: Sequence[Result]) -> "Matrix":
+        columns = sorted({_column(result) for result in results}, key=lambda c: (c.backend != "torch", c))
+        cases = group(results, lambda result: result.case)
+        rows = {}
+        for case in sorted(cases, key=lambda case: (not any(result.failed for result in cases[case]), case)):
+            cells = group(cases[case], _column)
+            rows[case] = [cells.get(column, []) for column in columns]
+        return cls(columns, rows)
+
+    @property
+    def platforms(self) -> list[str]:
+        return sorted({column.platform for column in self.columns})
+
+
+def _column(result: Result) -> Column:
+    return Column(result.backend, result.platform)
+
+
+def group(results: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return dict(groups)
+
+
+def tolerance_used(result: Result) -> float | None:
+    """By the worst tensor; None where nothing was compared."""
+    used = (math.inf if math.isnan(tensor.tolerance_used) else tensor.tolerance_used for tensor in result.tensors)
+    return max(used, default=None)
+
+
+def urgency(result: Result) -> tuple[int, float]:
+    """Sorts the worst result first."""
+    return VERDICTS.index(result.verdict), -(tolerance_used(result) or 0)
+
+
+def amount(result: Result, times: str = "x") -> str:
+    """The tolerance used, where that number tells the story: a wrong shape, for one, has no size."""
+    used = tolerance_used(result)
+    if used is None or not math.isfinite(used) or (not result.passed and used <= 1):
+        return ""
+    return multiple(used, times)
+
+
+def cell_text(cell: Sequence[Result], times: str = "x") -> str:
+    """The worst of a case's schedules on one backend and, if they differ, how many share its verdict."""
+    if not cell:
+        return "-"
+    worst = min(cell, key=urgency)
+    alike = sum(result.verdict == worst.verdict for result in cell)
+    words = [outcome(worst), amount(worst, times), f"({alike}/{len(cell)})" if alike < len(cell) else ""]
+    return " ".join(filter(None, words))
+
+
+def tally(results: Iterable[Result]) -> dict[Verdict, int]:
+    counts = Counter(result.verdict for result in results)
+    return {verdict: counts[verdict] for verdict in VERDICTS if counts[verdict]}
+
+
+def headline(run: Run) -> Headline:
+    """Good only if every item ran and passed."""
+    counts, total = tally(run.results), count(len(run.results), "check")
+    if failed := sum(result.failed for result in run.results):
+        return Headline("bad", f"{failed:,} of {total} failed")
+    if run.problems:
+        return Headline("bad", f"The run failed with {count(len(run.problems), 'problem')}")
+    if run.partial:
+        return Headline("bad", f"The run stopped early, after {total}")
+    if "pass" not in counts:
+        return Headline("mixed", "No check passed" if counts else "Nothing was checked")
+    gaps: dict[Verdict, str] = {"skipped": "skipped", "xfail": "failed as expected"}
+    rest = [f"{counts[verdict]:,} {words}" for verdict, words in gaps.items() if verdict in counts]
+    return Headline("mixed" if rest else "good", ", ".join([f"{count(counts['pass'], 'check')} passed", *rest]))
+
+
+class Remark(NamedTuple):
+    subject: str
+    text: str
+    results: list[Result]
+
+
+def remarks(run: Run) -> dict[str, list[Remark]]:
+    """What a reader should know beside the failures, by heading. Items that say the same are listed once."""
+    several_platforms = len({result.platform for result in run.results}) > 1
+
+    def gather(texts: Callable[[Result], Iterable[str]]) -> list[Remark]:
+        said = defaultdict(list)
+        for result in run.results:
+            for text in texts(result):
+                said[text].append(result)
+        return [Remark(_subject(results, several_platforms), text, results) for text, results in said.items()]
+
+    sections = {
+        "Skipped": gather(lambda result: [result.message] if result.verdict == "skipped" else []),
+        "Expected failures": gather(lambda result: [result.message] if result.verdict == "xfail" else []),
+        "Warnings": gather(lambda result: result.warnings),
+        "Goldens updated": gather(lambda result: [result.golden_update] if result.golden_update else []),
+    }
+    return {heading: found for heading, found in sections.items() if found}
+
+
+def _subject(results: Sequence[Result], with_platforms: bool) -> str:
+    def listed(names: Iterable[str], noun: str) -> str:
+        distinct = list(dict.fromkeys(names))
+        return ", ".join(distinct) if len(distinct) <= 3 else count(len(distinct), noun)
+
+    if len({item_id(result) for result in results}) == 1:
+        subject = item_id(results[0])
+    else:
+        backends, cases = (result.backend for result in results), (result.case for result in results)
+        subject = f"{listed(backends, 'backend')} in {listed(cases, 'case')}"
+    if with_platforms:
+        subject += f" on {listed((result.platform for result in results), 'platform')}"
+    return subject if len(results) == 1 else f"{subject} ({len(results):,} items)"

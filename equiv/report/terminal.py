@@ -1,0 +1,64 @@
+"""Results as plain text."""
+
+from collections.abc import Iterable, Sequence
+from textwrap import indent
+
+from equiv.records.results import Result, Run
+from equiv.report.overview import Matrix, cell_text, headline, remarks
+from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, one_line, printable
+
+PARTIAL = "The run is partial: it stopped before every item had a result."
+
+
+def failure(result: Result) -> str:
+    """All that is known about one item that did not pass."""
+    rerun = f"To run it again:\n  {result.rerun}" if result.rerun else ""
+    return _paragraphs([result.message, tensor_table(result), evidence(result), rerun])
+
+
+def tensor_table(result: Result) -> str:
+    rows = failure_rows(result.tensors)
+    return _table(FAILURE_COLUMNS, rows, right=range(1, 8)) if rows else ""
+
+
+def evidence(result: Result) -> str:
+    lines = findings(result.diagnosis)
+    lines += [("converter", note) for note in result.converter_notes]
+    lines += [("warning", warning) for warning in result.warnings]
+    lines += [("reproducer", result.reproducer)] if result.reproducer else []
+    width = max((len(label) + 2 for label, _ in lines), default=0)
+    return "\n".join(f"{label}:".ljust(width) + indent(printable(text), " " * width).lstrip() for label, text in lines)
+
+
+def summary(run: Run) -> str:
+    lists = {heading: [f"{r.subject}: {r.text}" for r in found] for heading, found in remarks(run).items()}
+    lists["Unused goldens (`equiv prune --delete` removes them)"] = list(run.unused_goldens)
+    lists["Problems"] = list(run.problems)
+    sections = [listing(heading, lines) for heading, lines in lists.items() if lines]
+    return _paragraphs([_matrix(Matrix.of(run.results)), *sections, PARTIAL if run.partial else "", headline(run).text])
+
+
+def listing(heading: str, lines: Iterable[str]) -> str:
+    return "\n".join([f"{heading}:", *("  " + indent(printable(line), "    ").strip() for line in lines)])
+
+
+def _matrix(matrix: Matrix) -> str:
+    if not matrix.rows:
+        return ""
+    several = len(matrix.platforms) > 1
+    headers = [
+        one_line(backend) + (f"\n{one_line(platform)}" if several else "") for backend, platform in matrix.columns
+    ]
+    rows = [[one_line(case), *map(cell_text, cells)] for case, cells in matrix.rows.items()]
+    return _table(["case", *headers], rows) + "\n(a number is the worst error as a multiple of its limit)"
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    from tabulate import tabulate
+
+    alignment = ["right" if column in right else "left" for column in range(len(headers))]
+    return tabulate(rows, headers, disable_numparse=True, colalign=alignment)
+
+
+def _paragraphs(texts: Iterable[str]) -> str:
+    return printable("\n\n".join(text.strip("\n") for text in texts if text))

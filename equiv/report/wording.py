@@ -1,0 +1,98 @@
+"""The phrases and number formats that all reports share."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from equiv.records.results import Cause, Diagnosis, Element, Result, TensorResult
+
+# Control characters, overrides of the writing direction, and surrogates that no encoding accepts.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_CAUSES: dict[Cause, str] = {
+    "step": "a single step is wrong, even given the reference's state",
+    "drift": "each step is right by itself, and the errors add up",
+    "optimizer": "it is right with graph optimisation turned off",
+    "precision": "it is right in float32",
+}
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+FAILURE_COLUMNS = ("tensor", "first bad step", "worst index", "expected", "actual", "error", "limit", "over", "problem")
+
+
+def printable(text: str) -> str:
+    """The text, with whatever would act on a screen spelled out. Lines and tabs stay."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 300) -> str:
+    return shorten(" ".join(printable(text).split()), limit)
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cuts the middle, since a traceback or a converter's log ends with its point."""
+    return text if len(text) <= limit else f"{text[: limit // 2]} [...] {text[-(limit // 2) :]}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def number(value: float, digits: int = 3) -> str:
+    return "NaN" if math.isnan(value) else f"{value:.{digits}g}"
+
+
+def multiple(used: float, times: str = "x") -> str:
+    """An error as a multiple of its limit. A failure never rounds down to 1."""
+    if not math.isfinite(used):
+        return number(used)
+    if 0 < used < 0.005:
+        return f"<0.01{times}"
+    if used < 10:
+        return f"{max(used, 1.01) if used > 1 else used:.2f}{times}"
+    return f"{used:,.0f}{times}" if used < 1e6 else f"{used:.0e}{times}"
+
+
+def share(fraction: float) -> str:
+    return "<1%" if 0 < fraction < 0.01 else f"{fraction:.0%}"
+
+
+def item_id(result: Result) -> str:
+    return f"{result.case}::{result.backend}[{result.schedule}]"
+
+
+def outcome(result: Result) -> str:
+    return f"error at {result.stage}" if result.verdict == "error" and result.stage else result.verdict
+
+
+def element_cells(element: Element) -> list[str]:
+    """Index, expected, actual, error and limit. The two values get as many digits as tell them apart."""
+    expected, actual = element.expected, element.actual
+    digits = next((n for n in range(6, 18) if number(expected, n) != number(actual, n)), 6)
+    values = [number(expected, digits), number(actual, digits), number(element.error), number(element.limit)]
+    return [str(list(element.index)), *values]
+
+
+def failure_rows(tensors: Sequence[TensorResult]) -> list[list[str]]:
+    """A row under `FAILURE_COLUMNS` for each failing tensor, the first to go wrong on top."""
+    failing = sorted((tensor for tensor in tensors if not tensor.passed), key=lambda tensor: tensor.first_bad_step or 0)
+    return [
+        [
+            one_line(tensor.name) + ("" if tensor.role == "output" else f" ({tensor.role})"),
+            "-" if tensor.first_bad_step is None else str(tensor.first_bad_step),
+            *([*element_cells(tensor.worst[0]), share(tensor.share_over)] if tensor.worst else ["-"] * 6),
+            one_line(tensor.problem),
+        ]
+        for tensor in failing
+    ]
+
+
+def findings(diagnosis: Diagnosis | None) -> list[tuple[str, str]]:
+    """A diagnosis as labelled lines."""
+    if diagnosis is None:
+        return []
+    lines = [("cause", f"{diagnosis.cause}: {_CAUSES[diagnosis.cause]}")] if diagnosis.cause else []
+    if diagnosis.module is not None:
+        place = f" ({diagnosis.source})" if diagnosis.source else ""
+        lines.append(("module", (diagnosis.module or "the model's own code") + place))
+    return lines + [("note", note) for note in diagnosis.notes] + [("try", advice) for advice in diagnosis.advice]
