@@ -1,5 +1,6 @@
 """The keys of a case file. docs/case-files.md describes each for users."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -102,6 +103,10 @@ class Source(Spec):
         constant = ["constant"] if "constant" in self.model_fields_set else []
         return constant + [key for key, value in given.items() if value is not None]
 
+    @property
+    def is_stored(self) -> bool:
+        return self.file is not None or self.values is not None
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if len(self.sources) > 1:
@@ -120,16 +125,15 @@ class Tensor(Source):
     dtype: DType = "float32"
 
     @property
-    def is_python_value(self) -> bool:
-        return self.shape is None
-
-    @property
     def time_axis(self) -> int | None:
         return self.shape.index(TIME) if self.shape and TIME in self.shape else None
 
+    def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[size] if isinstance(size, str) else size for size in self.shape or ())
+
     def with_source(self, source: Source) -> "Tensor":
         given = {name: getattr(source, name) for name in source.model_fields_set}
-        return Tensor.model_construct(shape=self.shape, dtype=self.dtype, **given)
+        return Tensor.model_construct({"shape", "dtype", *given}, shape=self.shape, dtype=self.dtype, **given)
 
 
 class Schedule(Spec):
@@ -221,6 +225,10 @@ class Target(Spec):
     tolerance: dict[str, Tolerance] = Field(default_factory=dict)
     xfail: XFail | None = None
 
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if self.model and self.artifact:
@@ -244,7 +252,7 @@ class CaseFile(Spec):
     outputs: Annotated[tuple[TensorName, ...], OneOrMore] = ()
     sizes: dict[AxisName, Size] = Field(default_factory=dict)
     schedules: Annotated[dict[Label, Schedule], Field(min_length=1)] = Field(
-        default_factory=lambda: {"default": Schedule()}
+        default_factory=lambda: {"default": Schedule(chunk=16, steps=3)}
     )
     backends: dict[Label, Target] = Field(default_factory=lambda: {name: Target() for name in BUILT_IN_BACKENDS})
     tolerance: dict[str, Tolerance] = Field(default_factory=dict)
@@ -253,6 +261,35 @@ class CaseFile(Spec):
     explore: Explore | None = None
     host: Code | None = None
     whole: WholeCall | None = None
+
+    @property
+    def tensor_inputs(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.inputs.items() if tensor.shape is not None}
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """The inputs that are passed as Python values."""
+        return {name: tensor.constant for name, tensor in self.inputs.items() if tensor.shape is None}
+
+    @property
+    def state_tensors(self) -> dict[str, Tensor]:
+        """The state, unless it comes from code."""
+        return self.state if isinstance(self.state, dict) else {}
+
+    @property
+    def is_streamed(self) -> bool:
+        return any(tensor.time_axis is not None for tensor in self.inputs.values())
+
+    @property
+    def precisions(self) -> list[Precision]:
+        """Those that some backend needs, whether or not it can run here."""
+        return sorted({"float32", *(target.precision for target in self.backends.values())})
+
+    def inputs_for(self, schedule: Schedule) -> dict[str, Tensor]:
+        return {
+            name: tensor.with_source(schedule.inputs[name]) if name in schedule.inputs else tensor
+            for name, tensor in self.tensor_inputs.items()
+        }
 
     @field_validator("explore", "whole", mode="before")
     @classmethod

@@ -1,0 +1,1 @@
+"""Worker processes, and the cache of what they convert."""

@@ -15,7 +15,7 @@ class Spec(BaseModel):
         extra="forbid",
         frozen=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=False,
+        populate_by_name=True,
         defer_build=True,
     )
 

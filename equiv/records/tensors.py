@@ -32,7 +32,7 @@ class Port:
     shape: tuple[int, ...]
     """As in the export example."""
     dynamic: Mapping[int, tuple[int, int]] = field(default_factory=dict)
-    """For each dynamic axis, the least and the greatest size that the case shows."""
+    """For each dynamic axis, the least and the greatest size that the case shows; for an output, the examples."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Signals, schedules and the step loop."""

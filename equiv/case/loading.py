@@ -1,0 +1,79 @@
+"""A case that knows where it came from, and so can point at its own lines."""
+
+import os
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Self
+
+from pydantic import PrivateAttr, ValidationError, model_validator
+
+from equiv.case import document, messages, rules
+from equiv.case.document import Keys
+from equiv.case.fields import Folders
+from equiv.case.schema import CaseFile
+from equiv.records.errors import CaseError
+
+SUFFIXES = (".case.yaml", ".case.yml")
+MAX_MESSAGES = 10
+
+
+class Case(CaseFile):
+    """A model, its inputs and its schedules. From Python it takes the keys of a case file."""
+
+    _path: Path | None = PrivateAttr(None)
+    _root: Path | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        rules.check(self)
+        return self
+
+    @property
+    def path(self) -> Path | None:
+        return self._path
+
+    @property
+    def root(self) -> Path:
+        return self._root or Path.cwd()
+
+    @property
+    def name(self) -> str:
+        return relative_name(self._path, self.root) if self._path else "case"
+
+    def line(self, *keys: str | int) -> int | None:
+        return document.line_of(self._path, keys) if self._path else None
+
+    def mistake(self, keys: Keys, message: str) -> CaseError:
+        return _located(self._path, self.root, [(keys, message)])
+
+
+def is_case_file(path: Path) -> bool:
+    return path.name.lower().endswith(SUFFIXES)
+
+
+def relative_name(path: Path, root: Path) -> str:
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def load_case(path: str | os.PathLike[str], root: Path | None = None) -> Case:
+    """Read a case file, or raise `CaseError`. `root` is the project's folder, by default the current one."""
+    path, root = Path(os.path.abspath(path)), root or Path.cwd()  # noqa: PTH100  (resolving would follow links)
+    try:
+        data = document.read(path)
+    except document.DocumentError as error:
+        raise CaseError(f"{relative_name(path, root)}:{error.line}: {error}") from None
+    try:
+        case = Case.model_validate(data, context=Folders(path.parent, root))
+    except ValidationError as error:
+        raise _located(path, root, messages.explain(error, Case)) from None
+    case._path, case._root = path, root
+    return case
+
+
+def _located(path: Path | None, root: Path, mistakes: Iterable[tuple[Keys, str]]) -> CaseError:
+    lines = []
+    for keys, message in islice(mistakes, MAX_MESSAGES):
+        place = f"{relative_name(path, root)}:{document.line_of(path, keys)}" if path else ""
+        lines.append(": ".join(part for part in (place, ".".join(map(str, keys))[:200], message) if part))
+    return CaseError("\n".join(lines))

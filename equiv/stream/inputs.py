@@ -1,0 +1,121 @@
+"""A case's inputs, step by step."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+
+from equiv.case import Case, Schedule, Tensor
+from equiv.case.fields import SEEN, TIME
+from equiv.records.errors import EquivError
+from equiv.records.tensors import Array, Arrays
+from equiv.stream.schedule import Window, windows
+from equiv.stream.signals import Signal, draw, signal, stored_steps
+
+
+class Inputs:
+    """Iterating gives the inputs of every step of one schedule."""
+
+    def __init__(self, case: Case, schedule: Schedule) -> None:
+        self.case = case
+        self.schedule = schedule
+        self.sizes = case.sizes | schedule.sizes
+        self.tensors = case.inputs_for(schedule)
+        self.signals: dict[str, Signal] = {}
+        self._per_step: dict[str, Signal] = {}
+        for name, tensor in self.tensors.items():
+            with self._about("inputs", name):
+                if (axis := _cut_axis(tensor)) is not None:
+                    self.signals[name] = signal(name, tensor, axis, self.sizes, case.seed)
+                elif tensor.is_stored:
+                    self._per_step[name] = stored_steps(name, tensor, self.sizes)
+        lengths = [schedule.frames, *(source.length for source in self.signals.values())]
+        self.end = min((length for length in lengths if length is not None), default=None)
+        if self.end is None and not (schedule.steps or schedule.chunks):
+            steps = min((source.length for source in self._per_step.values() if source.length), default=1)
+            self.schedule = schedule.model_copy(update={"steps": steps})
+
+    def __iter__(self) -> Iterator[Arrays]:
+        return map(self.at, self.windows())
+
+    def windows(self) -> Iterator[Window]:
+        name = next((name for name, schedule in self.case.schedules.items() if schedule is self.schedule), "")
+        with self._about(*filter(None, ("schedules", name))):
+            yield from windows(self.schedule, self.end)
+
+    def at(self, window: Window) -> Arrays:
+        return {name: self._value(name, tensor, window) for name, tensor in self.tensors.items()}
+
+    def initial_state(self, state: Mapping[str, Tensor]) -> Arrays:
+        values = {}
+        for name, tensor in state.items():
+            shape = tensor.shape_at(self.sizes)
+            if tensor.is_stored:
+                with self._about("state", name):
+                    values[name] = np.array(stored_steps(name, tensor, self.sizes).frames(0, 1)[0])
+            else:
+                given = tensor.sources
+                values[name] = draw(name, tensor, shape, self.case.seed, 0) if given else np.zeros(shape, tensor.dtype)
+        return values
+
+    def pin(self, feeds: Iterable[Arrays]) -> None:
+        """Take the signals from what was really fed, by a golden or a host, so that they can be cut another way."""
+        pieces: dict[str, list[Array]] = {name: [] for name in self.signals}
+        covered = 0
+        for window, feed in zip(self.windows(), feeds, strict=True):
+            first = window.valid.start if self.schedule.edge == "clip" else window.start
+            for name, frames in pieces.items():
+                seen = np.moveaxis(feed[name], self.tensors[name].time_axis or 0, 0)
+                if len(seen) != window.width:
+                    raise EquivError(f"the host gave '{name}' {len(seen)} frames where the schedule has {window.width}")
+                frames.append(seen[covered - first : window.valid.stop - first])
+            covered = window.valid.stop
+        for name, frames in pieces.items():
+            self.signals[name] = _followed_by(np.concatenate(frames), self.signals[name])
+
+    def _value(self, name: str, tensor: Tensor, window: Window) -> Array:
+        if name in self.signals:
+            frames = self.signals[name].frames(window.valid.start, window.valid.stop)
+            return np.array(np.moveaxis(self._pad(frames, window), 0, tensor.time_axis or 0), order="C")
+        if name in self._per_step:
+            frames = self._per_step[name].frames(window.step, window.step + 1)
+            if not len(frames):
+                raise self.case.mistake(("inputs", name), f"its values end after {window.step} steps; lower 'steps'")
+            return np.array(frames[0], order="C")
+        shape = tensor.shape_at(self.sizes | {TIME: window.width, SEEN: window.stop})
+        if tensor.derived == "positions":
+            first = window.valid.start if self.schedule.edge == "clip" else window.start
+            along = [-1 if axis == tensor.time_axis else 1 for axis in range(len(shape))]
+            return np.full(shape, np.arange(first, first + window.width).reshape(along), tensor.dtype)
+        if tensor.derived:
+            return np.full(shape, len(window.valid) if tensor.derived == "length" else window.offset, tensor.dtype)
+        return draw(name, tensor, shape, self.case.seed, window.step)
+
+    def _pad(self, frames: Array, window: Window) -> Array:
+        if len(frames) == window.width:
+            return frames
+        before = 0 if self.schedule.edge == "clip" else window.valid.start - window.start
+        padding = [(before, window.width - len(frames) - before)] + [(0, 0)] * (frames.ndim - 1)
+        return np.pad(frames, padding, "edge") if self.schedule.edge == "repeat" else np.pad(frames, padding)
+
+    @contextmanager
+    def _about(self, *keys: str) -> Iterator[None]:
+        try:
+            yield
+        except EquivError as error:
+            raise self.case.mistake(keys, str(error)) from None
+
+
+def _cut_axis(tensor: Tensor) -> int | None:
+    """The axis along which a signal is cut. A mask of [time, time] or [time, seen] is drawn afresh instead."""
+    varying = [size for size in tensor.shape or () if size in (TIME, SEEN)]
+    return tensor.time_axis if varying == [TIME] and not tensor.derived else None
+
+
+def _followed_by(known: Array, rest: Signal) -> Signal:
+    def frames(start: int, stop: int) -> Array:
+        if stop <= len(known):
+            return known[start:stop]
+        return np.concatenate([known[start:], rest.frames(max(start, len(known)), stop)])
+
+    return Signal(frames, rest.length)
