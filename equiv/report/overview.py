@@ -33,7 +33,9 @@ class Matrix:
 
     @classmethod
     def of(cls, results: Sequence[Result]) -> "Matrix":
-        columns = sorted({_column(result) for result in results}, key=lambda c: (c.backend != "torch", c))
+        # A wide matrix scrolls, so the backends that fail come right after the reference.
+        failing = {result.backend for result in results if result.failed}
+        columns = sorted(set(map(_column, results)), key=lambda c: (c.backend != "torch", c.backend not in failing, c))
         cases = group(results, lambda result: result.case)
         rows = {}
         for case in sorted(cases, key=lambda case: (not any(result.failed for result in cases[case]), case)):
