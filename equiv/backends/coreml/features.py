@@ -1,0 +1,74 @@
+"""The inputs, outputs and state that a Core ML model declares, and what may be fed to them."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Any, Self
+
+import numpy as np
+
+from equiv.records.errors import EquivError
+from equiv.records.tensors import Array
+
+Bounds = tuple[tuple[int, float], ...]
+"""The least and the greatest size of each axis."""
+
+# `predict` takes and gives float16 as float32.
+DTYPES = {"FLOAT16": "float32", "FLOAT32": "float32", "DOUBLE": "float64", "INT32": "int32", "INT8": "int8"}
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    dtype: str
+    allowed: tuple[Bounds, ...]
+    """One entry, or one for each enumerated shape."""
+
+    @classmethod
+    def read(cls, description: Any) -> Self:
+        kind = description.type.WhichOneof("Type")
+        if kind not in ("multiArrayType", "stateType"):
+            raise EquivError(
+                f"'{description.name}' is of Core ML's {kind.removesuffix('Type')} type, and only tensors can be "
+                "compared. Convert the model with ct.TensorType inputs and outputs."
+            )
+        array = description.type.stateType.arrayType if kind == "stateType" else description.type.multiArrayType
+        return cls(description.name, DTYPES[array.ArrayDataType.Name(array.dataType)], allowed_shapes(array))
+
+    @property
+    def shape(self) -> tuple[int | None, ...] | None:
+        """With None for an axis that has more than one size."""
+        if len({len(bounds) for bounds in self.allowed}) > 1:
+            return None
+        axes = [{size for ends in axis for size in ends} for axis in zip(*self.allowed, strict=True)]
+        return tuple(int(min(sizes)) if len(sizes) == 1 else None for sizes in axes)
+
+    def admit(self, name: str, value: Array) -> Array:
+        """The value as Core ML takes it. `name` is what the user calls it."""
+        value = np.atleast_1d(value)
+        if not any(is_within(value.shape, bounds) for bounds in self.allowed):
+            shapes = " or ".join(map(describe, self.allowed))
+            raise EquivError(f"'{name}' has shape {list(value.shape)}, but the Core ML model takes {shapes}.")
+        if value.dtype == self.dtype:
+            return value
+        with np.errstate(all="ignore"):
+            cast = value.astype(self.dtype)
+        is_rounding = value.dtype.kind == cast.dtype.kind == "f"
+        lost = np.isinf(cast) & np.isfinite(value) if is_rounding else cast != value
+        if lost.any():
+            raise EquivError(f"'{name}' holds {value[lost][0]}, which does not fit the Core ML model's {self.dtype}.")
+        return cast
+
+
+def allowed_shapes(array: Any) -> tuple[Bounds, ...]:
+    if ranges := array.shapeRange.sizeRanges:
+        return (tuple((axis.lowerBound, inf if axis.upperBound < 0 else axis.upperBound) for axis in ranges),)
+    shapes = [option.shape for option in array.enumeratedShapes.shapes] or [array.shape]
+    return tuple(tuple((size, size) for size in shape) for shape in shapes)
+
+
+def is_within(shape: tuple[int, ...], bounds: Bounds) -> bool:
+    return len(shape) == len(bounds) and all(low <= n <= high for n, (low, high) in zip(shape, bounds, strict=True))
+
+
+def describe(bounds: Bounds) -> str:
+    return f"[{', '.join(str(low) if low == high else f'{low}..{high}' for low, high in bounds)}]"

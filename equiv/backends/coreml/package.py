@@ -1,0 +1,67 @@
+"""A saved Core ML model, read without Apple's runtime."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import coremltools as ct
+from coremltools.converters.mil.frontend.milproto.load import load
+from google.protobuf.message import DecodeError
+
+from equiv.backends.coreml.features import Feature
+from equiv.backends.coreml.links import METADATA_KEY, Links
+from equiv.backends.coreml.toolchain import captured_log
+from equiv.records.errors import EquivError
+
+
+@dataclass(frozen=True)
+class Package:
+    path: Path
+    spec: Any
+    weights: Path
+    inputs: dict[str, Feature]
+    outputs: dict[str, Feature]
+    state: dict[str, Feature]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            file = spec_file(path) if path.is_dir() else path
+            spec = ct.proto.Model_pb2.Model.FromString(file.read_bytes())
+            if not spec.WhichOneof("Type"):
+                raise ValueError("it holds no model")
+        except (OSError, ValueError, LookupError, TypeError, DecodeError) as error:
+            raise EquivError(
+                f"{path} is not a Core ML model ({error}). Name the .mlpackage directory that coremltools saved."
+            ) from error
+        default = spec.description.defaultFunctionName
+        interface = next((entry for entry in spec.description.functions if entry.name == default), spec.description)
+        groups = interface.input, interface.output, interface.state
+        inputs, outputs, state = ({entry.name: Feature.read(entry) for entry in group} for group in groups)
+        return cls(path, spec, file.parent / "weights", inputs, outputs, state)
+
+    @property
+    def links(self) -> Links | None:
+        text = self.spec.description.metadata.userDefined.get(METADATA_KEY)
+        return Links.model_validate_json(text) if text else None
+
+    def function(self) -> Any:
+        """The function that `predict` would run, as coremltools' objects."""
+        if (kind := self.spec.WhichOneof("Type")) != "mlProgram":
+            raise EquivError(
+                f"{self.path} holds a {kind}, and 'coreml-mil' runs only ML programs. "
+                "Convert with convert_to='mlprogram', or check it with 'coreml' on macOS."
+            )
+        try:
+            with captured_log():
+                program = load(self.spec, self.spec.specificationVersion, str(self.weights))
+        except Exception as error:  # The loader raises half a dozen built-in types.
+            raise EquivError(f"coremltools cannot read the program in {self.path}: {error}") from error
+        return program.functions[self.spec.description.defaultFunctionName or "main"]
+
+
+def spec_file(package: Path) -> Path:
+    """coremltools' own reader would rewrite the manifest, in the user's files or under another worker's eyes."""
+    manifest = json.loads((package / "Manifest.json").read_bytes())
+    return package / "Data" / str(manifest["itemInfoEntries"][manifest["rootModelIdentifier"]]["path"])

@@ -1,0 +1,64 @@
+"""The boundary between named arrays and a Core ML model, whichever engine runs it."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from equiv.backends.contract import Declared, Session
+from equiv.backends.coreml.features import Feature
+from equiv.backends.coreml.links import Link, Links
+from equiv.backends.coreml.package import Package
+from equiv.records.errors import EquivError
+from equiv.records.tensors import Arrays, Port, Signature, next_name
+
+
+class Engine(Protocol):
+    def predict(self, inputs: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
+        """The outputs, and the content of each state object afterwards. All go by Core ML's names."""
+
+
+class PackageSession(Session):
+    """Shows a state object `h` as an input `h` and an output `next_h`, so nothing is kept between calls."""
+
+    def __init__(self, package: Package, engine: Engine, signature: Signature) -> None:
+        self.package = package
+        self.engine = engine
+        self.features = package.inputs | package.state
+        self.links = package.links or own_links(package, signature)
+        self.inputs = {
+            link.name: Declared(link.dtype, () if link.is_scalar else self.features[link.feature].shape)
+            for link in self.links.inputs
+        }
+        self.outputs = [link.name for link in self.links.outputs]
+
+    def run(self, feed: Arrays) -> Arrays:
+        inputs = {
+            link.feature: self.features[link.feature].admit(link.name, feed[link.name]) for link in self.links.inputs
+        }
+        state = {name: inputs.pop(name) for name in self.package.state}
+        outputs, state = self.engine.predict(inputs, state)
+        results = {next_name(name): value for name, value in state.items()} | outputs
+        return {link.name: link.restore(results[link.feature]) for link in self.links.outputs}
+
+
+def own_links(package: Package, signature: Signature) -> Links:
+    """A ready-made model keeps its names. The signature only tells what Core ML could not express."""
+    next_state = {next_name(name): feature for name, feature in package.state.items()}
+    if clash := next_state.keys() & package.outputs:
+        raise EquivError(f"'{min(clash)}' names both an output and the next value of a state; rename the output.")
+    inputs = package.inputs | package.state
+    scalars = {port.name for port in signature.inputs if not port.shape}
+    return Links(
+        inputs=tuple(
+            Link(name=name, feature=name, dtype=feature.dtype, is_scalar=name in scalars and feature.shape == (1,))
+            for name, feature in inputs.items()
+        ),
+        outputs=output_links(package.outputs | next_state, signature.outputs),
+    )
+
+
+def output_links(features: dict[str, Feature], expected: Iterable[Port]) -> tuple[Link, ...]:
+    ports = {port.name: port for port in expected}
+    return tuple(
+        Link.of(ports[name], name) if name in ports else Link(name=name, feature=name, dtype=feature.dtype)
+        for name, feature in features.items()
+    )
