@@ -1,6 +1,5 @@
 """Silero VAD at 16 kHz. Parameters are named as in the vendor's `silero_vad_16k.safetensors`."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 

@@ -1,0 +1,12 @@
+# A Transformer decoder under a beam search of 12. Its cache starts empty, grows, and is reordered at every step.
+model: models/translator.py:Translator
+inputs:
+  tokens: {shape: [12, time], dtype: int64, constant: 0}
+  positions: {shape: [time], dtype: int64, from: positions}
+  parents: {shape: [12], dtype: int64, constant: 0}
+  scores: {shape: [12], constant: 0}
+state: start
+outputs: [candidates]
+host: models/translator.py:choose
+schedules:
+  search: {chunk: 1, steps: 16}

@@ -1,0 +1,15 @@
+# Silero's own TorchScript file against its own ONNX file. The first hides its context and state; the second takes both.
+model: {file: pkg://silero_vad/data/silero_vad.jit, reset: reset_states}
+inputs:
+  audio: {shape: [1, time], file: data/speech.wav, rate: 16000}
+  sr: {constant: 16000}
+outputs: [speech]
+schedules:
+  speech: {chunk: 512}
+backends:
+  onnxruntime:
+    artifact: pkg://silero_vad/data/silero_vad.onnx
+    left: 64
+    state:
+      state: {shape: [2, 1, 128]}
+    names: {audio: input, speech: output, next_state: stateN}
