@@ -1,14 +1,73 @@
-"""What a case may state in place of the calibrated tolerance."""
+"""What a case may state in place of the calibrated tolerance. docs/tolerances.md describes each key for users."""
 
-from typing import Annotated
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from equiv.records.spec import Spec
 
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Amount = Annotated[Number, Field(ge=0)]
+Integer = Annotated[int, BeforeValidator(_not_boolean)]
 
 
 class Tolerance(Spec):
+    """Everything that is stated must hold, at every step. With nothing stated, it is the calibrated tolerance."""
+
     atol: Amount | None = None
     rtol: Amount | None = None
+    outliers: Annotated[Number, Field(ge=0, lt=1)] | None = None
+    """The share of elements that may be over their limit."""
+    snr: Annotated[Number, Field(gt=0, le=300)] | None = None
+    """The least signal-to-noise ratio, in decibels."""
+    cosine: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    argmax: bool = False
+    topk: Annotated[Integer, Field(ge=1)] | None = None
+    axis: Integer = -1
+    """Where `argmax` and `topk` choose."""
+    threshold: Number | None = None
+    tie: Amount | None = None
+    """A decision may differ where the reference made it by no more than this. By default, the elements' limit."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, int | float | str):
+            raise ValueError("expected a mapping such as {atol: 1e-4, rtol: 1e-3} or {snr: 30}")
+        return super().expand(data)
+
+    @property
+    def has_limit(self) -> bool:
+        return self.atol is not None or self.rtol is not None
+
+    @property
+    def decides(self) -> bool:
+        return self.argmax or self.topk is not None or self.threshold is not None
+
+    @property
+    def has_budget(self) -> bool:
+        return self.decides or self.snr is not None or self.cosine is not None
+
+    @property
+    def limits_elements(self) -> bool:
+        """Whether single elements are held to a limit, be it stated or calibrated."""
+        return self.has_limit or self.outliers is not None or not self.has_budget
+
+    def __str__(self) -> str:
+        stated = self.model_dump(exclude_defaults=True, exclude={"axis"})
+        words = [key if value is True else f"{key} {value:g}" for key, value in stated.items()]
+        return ", ".join(["calibrated", *words] if self.limits_elements and not self.has_limit else words)
+
+    @model_validator(mode="after")
+    def _no_idle_key(self) -> Self:
+        if self.tie is not None and not self.decides:
+            raise ValueError("'tie' qualifies 'argmax', 'topk' or 'threshold', and there is none")
+        if self.axis != -1 and not (self.argmax or self.topk):
+            raise ValueError("'axis' qualifies 'argmax' or 'topk', and there is none")
+        return self

@@ -1,0 +1,49 @@
+"""What a report shows of a tensor: its worst elements, a map of its errors, and its course over the steps."""
+
+import math
+
+import numpy as np
+
+from equiv.compare.limits import Limit
+from equiv.compare.measure import Worst
+from equiv.records.results import Element, HeatMap, Series
+from equiv.records.tensors import Array
+
+ELEMENTS = 5
+ROWS, COLUMNS = 32, 64
+POINTS = 100
+
+
+def worst_elements(step: int, expected: Array, actual: Array, ratios: Array, limit: Limit) -> tuple[Element, ...]:
+    """Those over their limit or, if a budget failed without any, those that are off at all."""
+    candidates = np.flatnonzero(ratios > (1 if ratios.max() > 1 else 0))
+    elements = []
+    for at in candidates[np.argsort(-ratios[candidates], kind="stable")[:ELEMENTS]].tolist():
+        wanted, got = expected.item(at), actual.item(at)
+        index = tuple(int(i) for i in np.unravel_index(at, expected.shape))
+        allowed = limit.of(np.array([wanted if math.isfinite(wanted) else 0], np.float64), at).item()
+        elements.append(Element(step, index, wanted + 0, got + 0, float(abs(got - wanted)), allowed))
+    return tuple(elements)
+
+
+def heat_map(step: int, shape: tuple[int, ...], ratios: Array) -> HeatMap:
+    cells = ratios.reshape(-1, shape[-1] if shape else 1)
+    for axis, most in enumerate((ROWS, COLUMNS)):
+        size = cells.shape[axis]
+        cells = np.maximum.reduceat(cells, np.arange(0, size, math.ceil(size / most)), axis)
+    return HeatMap(step, shape, tuple(map(tuple, cells.tolist())))
+
+
+class Course:
+    def __init__(self, steps: int) -> None:
+        self._stride = max(math.ceil(steps / POINTS), 1)
+        self._points: list[Worst] = []
+
+    def add(self, step: int, worst: Worst) -> None:
+        if step // self._stride == len(self._points):
+            self._points.append(worst)
+        elif worst.ratio > self._points[-1].ratio:
+            self._points[-1] = worst
+
+    def series(self) -> Series:
+        return Series(self._stride, tuple(p.error for p in self._points), tuple(p.limit for p in self._points))
