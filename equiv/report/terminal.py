@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from textwrap import indent
 
 from equiv.records.results import Result, Run
+from equiv.report.history import changes
 from equiv.report.overview import Matrix, cell_text, headline, remarks
-from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, one_line, printable
+from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, item_id, one_line, printable
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
 
@@ -18,7 +19,7 @@ def failure(result: Result) -> str:
 
 def tensor_table(result: Result) -> str:
     rows = failure_rows(result.tensors)
-    return _table(FAILURE_COLUMNS, rows, right=range(1, 8)) if rows else ""
+    return table(FAILURE_COLUMNS, rows, right=range(1, 8)) if rows else ""
 
 
 def evidence(result: Result) -> str:
@@ -30,15 +31,17 @@ def evidence(result: Result) -> str:
     return "\n".join(f"{label}:".ljust(width) + indent(printable(text), " " * width).lstrip() for label, text in lines)
 
 
-def summary(run: Run) -> str:
+def summary(run: Run, baseline: Run | None = None) -> str:
     lists = {heading: [f"{r.subject}: {r.text}" for r in found] for heading, found in remarks(run).items()}
     lists["Unused goldens (`equiv prune --delete` removes them)"] = list(run.unused_goldens)
+    for kind, found in (changes(run, baseline) if baseline else {}).items():
+        lists[kind] = [f"{item_id(now)} on {now.platform}: {before} -> {after}" for now, before, after in found]
     lists["Problems"] = list(run.problems)
-    sections = [listing(heading, lines) for heading, lines in lists.items() if lines]
+    sections = [_listing(heading, lines) for heading, lines in lists.items() if lines]
     return _paragraphs([_matrix(Matrix.of(run.results)), *sections, PARTIAL if run.partial else "", headline(run).text])
 
 
-def listing(heading: str, lines: Iterable[str]) -> str:
+def _listing(heading: str, lines: Iterable[str]) -> str:
     return "\n".join([f"{heading}:", *("  " + indent(printable(line), "    ").strip() for line in lines)])
 
 
@@ -50,10 +53,10 @@ def _matrix(matrix: Matrix) -> str:
         one_line(backend) + (f"\n{one_line(platform)}" if several else "") for backend, platform in matrix.columns
     ]
     rows = [[one_line(case), *map(cell_text, cells)] for case, cells in matrix.rows.items()]
-    return _table(["case", *headers], rows) + "\n(a number is the worst error as a multiple of its limit)"
+    return table(["case", *headers], rows) + "\n(a number is the worst error as a multiple of its limit)"
 
 
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+def table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     from tabulate import tabulate
 
     alignment = ["right" if column in right else "left" for column in range(len(headers))]
