@@ -1,0 +1,5 @@
+"""The contract, the registry and one module for each backend."""
+
+from equiv.backends.contract import Backend, Declared, Program, Session
+
+__all__ = ["Backend", "Declared", "Program", "Session"]

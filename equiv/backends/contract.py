@@ -4,6 +4,7 @@ A backend's module is imported while case files are collected, so it imports its
 `convert` runs in the worker that holds the PyTorch model; `load` and the session run in another.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class Program:
         import torch
 
         return tuple(torch.from_numpy(self.examples[example][port.name].copy()) for port in self.signature.inputs)
+
+    def trace(self) -> "torch.jit.ScriptModule":
+        import torch
+
+        return torch.jit.trace(self.module, self.tensors(), check_trace=False)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,11 @@ class Backend(ABC, Generic[OptionsT]):
         self.options = options
         self.precision = precision
 
+    @property
+    def threads(self) -> int:
+        """How many the runtime should use."""
+        return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or 1)
+
     @classmethod
     def unavailable(cls) -> str | None:
         """Why it cannot run here. Only an absent package or the wrong OS counts; a broken install must fail."""
@@ -100,6 +111,7 @@ class Backend(ABC, Generic[OptionsT]):
         """All that `convert` depends on beside the program, the packages and this class's source, by its `repr`.
 
         Backends that give the same key, and inherit the same `convert`, share one conversion.
+        None keeps it out of the cache.
         """
         return self.options, self.precision
 

@@ -78,7 +78,9 @@ def _check_limits(content: bytes) -> None:
         if deepest[-1] > MAX_DEPTH:
             raise DocumentError(_line(event), f"nesting is limited to {MAX_DEPTH} levels; flatten it")
         if values > MAX_VALUES:
-            raise DocumentError(_line(event), f"the limit is {MAX_VALUES:,} values, aliases included; use a data 'file'")
+            raise DocumentError(
+                _line(event), f"the limit is {MAX_VALUES:,} values, aliases included; use a data 'file'"
+            )
 
 
 def _hint(error: yaml.MarkedYAMLError, content: bytes, line: int) -> str:

@@ -41,14 +41,14 @@ class Symbol:
         return f"{self.source}:{self.name}"
 
 
-def _folders(info: ValidationInfo) -> Folders:
+def folders_of(info: ValidationInfo) -> Folders:
     return info.context if isinstance(info.context, Folders) else Folders(Path.cwd(), Path.cwd())
 
 
 def expand_variables(text: str, info: ValidationInfo) -> str:
     def value(match: re.Match[str]) -> str:
         if match[1] == ROOT_VARIABLE:
-            return str(_folders(info).root)
+            return str(folders_of(info).root)
         if match[1] not in os.environ:
             raise ValueError(f"the environment variable {match[1]} is not set; set it, or write the value out")
         return os.environ[match[1]]
@@ -67,7 +67,7 @@ def _path(value: Any, info: ValidationInfo) -> Path:
         if spec is None or not spec.submodule_search_locations:
             raise ValueError(f"the package '{top}' is not installed; install it, or correct its import name")
         return Path(next(iter(spec.submodule_search_locations)), *below, inside)
-    return Path(os.path.normpath(_folders(info).case / os.path.expanduser(text)))  # noqa: PTH111
+    return Path(os.path.normpath(folders_of(info).case / os.path.expanduser(text)))  # noqa: PTH111
 
 
 def _existing(path: Path) -> Path:

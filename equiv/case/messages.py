@@ -47,7 +47,9 @@ def _sentence(detail: ErrorDetails, keys: Keys, schema: type[BaseModel]) -> str:
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
         return f"'{str(given)[:60]}' is not allowed. {suggest(str(given), choices)}"
-    wanted = _EXPECTED.get(kind) or detail["msg"].replace("Input should be", "expected").replace(" after validation", "")
+    wanted = _EXPECTED.get(kind) or detail["msg"].replace("Input should be", "expected").replace(
+        " after validation", ""
+    )
     return f"{wanted}; got {'nothing' if given is None else repr(given)[:60]}"
 
 

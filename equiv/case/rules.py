@@ -124,7 +124,9 @@ def _check_schedule(case: CaseFile, name: str, schedule: Schedule) -> None:
         raise Mistake(keys, f"add 'chunk' or 'chunks', to say how the '{TIME}' axis is cut")
     cutting = schedule.model_fields_set - {"steps", "sizes", "inputs"}
     if cutting and not case.is_streamed and not any(tensor.derived for tensor in tensors):
-        raise Mistake((*keys, min(cutting)), f"no input has a '{TIME}' axis; name one in a 'shape', or give only 'steps'")
+        raise Mistake(
+            (*keys, min(cutting)), f"no input has a '{TIME}' axis; name one in a 'shape', or give only 'steps'"
+        )
     ends = schedule.frames or any(tensor.is_stored and tensor.time_axis is not None for tensor in tensors)
     if not (schedule.steps or schedule.chunks or ends or (not case.is_streamed and any(t.is_stored for t in tensors))):
         raise Mistake(keys, "add 'steps'; only a 'file' input or 'frames' can say where the stream ends")

@@ -9,6 +9,7 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    PrivateAttr,
     Tag,
     ValidationInfo,
     field_validator,
@@ -25,6 +26,7 @@ from equiv.case.fields import (
     Count,
     DType,
     FilePath,
+    Folders,
     Label,
     Shape,
     Size,
@@ -33,6 +35,7 @@ from equiv.case.fields import (
     Weights,
     Whole,
     expand_variables,
+    folders_of,
 )
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Precision
@@ -224,13 +227,26 @@ class Target(Spec):
     right: Size | None = None
     tolerance: dict[str, Tolerance] = Field(default_factory=dict)
     xfail: XFail | None = None
+    _folders: Folders | None = PrivateAttr(None)
+
+    @property
+    def folders(self) -> Folders | None:
+        """Where the paths among `options` start from."""
+        return self._folders
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it takes the reference as it is."""
+        changes = self.model or self.artifact or self.adapter or self.ignore or self.precision != "float32"
+        return not changes and self.left is None and self.right is None
 
     @property
     def options(self) -> dict[str, Any]:
         return self.model_extra or {}
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _one_origin(self, info: ValidationInfo) -> Self:
+        self._folders = self._folders or folders_of(info)
         if self.model and self.artifact:
             raise ValueError("'model' is converted here and 'artifact' is ready-made; keep one")
         if self.names and not self.artifact:

@@ -30,7 +30,7 @@ Progress = Callable[[str], None]
 START_SECONDS = 600
 TAIL_BYTES = 2000
 
-_workers: dict[str, "Worker"] = {}
+_workers: dict[str | None, "Worker"] = {}
 
 
 def _environment() -> dict[str, str]:
@@ -135,20 +135,29 @@ class Worker:
         self._log.close()
 
 
-def worker(name: str, preload: Sequence[str] = ()) -> Worker:
-    """The worker of this name, started if need be. It imports `preload` in the background."""
-    if name not in _workers or not _workers[name].alive:
-        retire(name)
-        _workers[name] = Worker(preload)
-    return _workers[name]
+def reference_worker() -> Worker:
+    """The one that holds the PyTorch model, and converts it."""
+    return _worker(None, ("equiv.reference", "equiv.trial"))
 
 
-def retire(name: str) -> None:
-    if name in _workers:
-        _workers.pop(name).stop()
+def runtime_worker(backend: str) -> Worker:
+    """Each runtime has its own, so that one which corrupts memory cannot reach the reference or another."""
+    return _worker(backend, ("equiv.trial",))
+
+
+def _worker(backend: str | None, preload: Sequence[str]) -> Worker:
+    if backend not in _workers or not _workers[backend].alive:
+        retire(backend)
+        _workers[backend] = Worker(preload)
+    return _workers[backend]
+
+
+def retire(backend: str | None) -> None:
+    if backend in _workers:
+        _workers.pop(backend).stop()
 
 
 @atexit.register
 def retire_all() -> None:
-    for name in list(_workers):
-        retire(name)
+    for backend in list(_workers):
+        retire(backend)

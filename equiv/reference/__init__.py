@@ -1,0 +1,5 @@
+"""Building the PyTorch model, and giving it a flat, named signature."""
+
+from equiv.reference.runner import Reference
+
+__all__ = ["Reference"]

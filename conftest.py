@@ -1,0 +1,4 @@
+pytest_plugins = ["pytester"]
+
+# These download or build large models, so they run only when named: `pytest cases/large --equiv-update`.
+collect_ignore = ["cases/large"]

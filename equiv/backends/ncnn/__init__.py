@@ -1,0 +1,61 @@
+"""ncnn, converted by the pnnx binary."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from equiv.backends.contract import Backend, Program, Session
+from equiv.case.fields import Code, FilePath, Size, TensorName
+from equiv.case.schema import OneOrMore
+from equiv.isolation.cache import file_digest
+from equiv.records.spec import Spec
+from equiv.records.tensors import Signature
+
+
+class NcnnOptions(Spec):
+    options: dict[str, bool | int] = Field(default_factory=dict)
+    """Fields of `net.opt`."""
+    layers: Code | None = None
+    """A function that registers custom layers on the net it is given."""
+    batch_axes: dict[TensorName, Size | None] = Field(default_factory=dict)
+    pnnx: FilePath | None = None
+    pnnx_args: Annotated[tuple[str, ...], OneOrMore] = ()
+
+
+class Ncnn(Backend[NcnnOptions]):
+    runtime = "ncnn"
+    Options = NcnnOptions
+    packages = ("ncnn", "pnnx")
+    install = "pip install ncnn pnnx (the extra `pytest-equiv[ncnn]`)"
+    precisions = ("float32", "float16", "bfloat16")
+    # pnnx's level 0 writes graphs that ncnn cannot load; level 1 is the least, and fuses no layers.
+    unoptimized: ClassVar[Mapping[str, Any] | None] = {"pnnx_args": ["optlevel=1"]}
+
+    def conversion_key(self) -> object:
+        binary = self.options.pnnx and file_digest(self.options.pnnx)
+        # An argument may name a file, such as a library of custom operators.
+        named = [Path(part) for argument in self.options.pnnx_args for part in argument.partition("=")[2].split(",")]
+        files = [file_digest(path) for path in named if path.is_file()]
+        return binary, self.options.pnnx_args, files, self.precision == "float16"
+
+    def convert(self, program: Program, directory: Path) -> Path:
+        from equiv.backends.ncnn import pnnx
+
+        arguments = [f"fp16={int(self.precision == 'float16')}", *self.options.pnnx_args]
+        return pnnx.convert(program, directory, self.options.pnnx, arguments)
+
+    def load(self, artifact: Path, signature: Signature) -> Session:
+        from equiv.backends.ncnn.session import NcnnSession
+
+        half, brain = self.precision == "float16", self.precision == "bfloat16"
+        settings = {
+            "num_threads": self.threads,
+            "use_fp16_storage": half,
+            "use_fp16_packed": half,
+            "use_fp16_arithmetic": half,
+            "use_bf16_storage": brain,
+        }
+        settings |= {name.lower(): value for name, value in self.options.options.items()}
+        return NcnnSession(artifact, signature, settings, self.options.layers, self.options.batch_axes)

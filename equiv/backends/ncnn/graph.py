@@ -1,0 +1,61 @@
+"""What an ncnn model's files say about its blobs. ncnn itself knows neither their types nor their batch axes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from equiv.records.errors import EquivError
+
+NO_BATCH = 233
+MAGIC = "7767517"
+# Layers that move elements without reading them, so that integers pass through whole.
+MOVERS = {"Concat", "Crop", "ExpandDims", "Flatten", "Noop", "Permute", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: str
+    bottoms: list[str]
+    tops: list[str]
+
+
+def read_layers(param: Path) -> list[Layer]:
+    rows = [line.split() for line in param.read_text(encoding="utf-8", errors="replace").splitlines() if line.strip()]
+    if rows[:1] != [[MAGIC]]:
+        raise EquivError(f"{param.name} is not an ncnn .param file in text form")
+    layers = []
+    for kind, _, bottoms, tops, *rest in rows[2:]:
+        layers.append(Layer(kind, rest[: int(bottoms)], rest[int(bottoms) : int(bottoms) + int(tops)]))
+    return layers
+
+
+def batch_axes(script: Path) -> dict[str, int]:
+    """From the script that pnnx writes beside the model, which is read as text and never run."""
+    text = script.read_text(encoding="utf-8", errors="replace") if script.is_file() else ""
+    found = re.findall(r"\b((?:in|out)\d+)\.numpy\((?:\), )?batch_index=(\d+)", text)
+    # Older releases squeeze the axis away instead.
+    found += re.findall(r"\b(in\d+)\.squeeze\((\d+)\)", text) + re.findall(r"\((out\d+)\)\)\.unsqueeze\((\d+)\)", text)
+    return dict.fromkeys(re.findall(r'\.(?:input|extract)\("(\w+)"', text), NO_BATCH) | {b: int(a) for b, a in found}
+
+
+def integer_blobs(layers: list[Layer]) -> set[str]:
+    """The blobs that hold int32: an embedding's indices, and whatever they are moved from or to."""
+    blobs = {layer.bottoms[0] for layer in layers if layer.kind == "Embed"}
+    # A reshape's further inputs only lend their sizes.
+    moves = [{*m.bottoms[: None if m.kind == "Concat" else 1], *m.tops} for m in layers if m.kind in MOVERS]
+    while reached := [move for move in moves if move & blobs and not move <= blobs]:
+        blobs.update(*reached)
+    return blobs
+
+
+def input_blobs(layers: list[Layer]) -> list[str]:
+    return [layer.tops[0] for layer in layers if layer.kind == "Input"]
+
+
+def output_blobs(layers: list[Layer]) -> list[str]:
+    """In the order of the model's results where pnnx numbered them, and otherwise as the file lists them."""
+    tops = [top for layer in layers for top in layer.tops]
+    if numbered := [top for top in tops if re.fullmatch(r"out\d+", top)]:
+        return sorted(numbered, key=lambda name: int(name.removeprefix("out")))
+    used = {bottom for layer in layers for bottom in layer.bottoms} | set(input_blobs(layers))
+    return [top for top in tops if top not in used]

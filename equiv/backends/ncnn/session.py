@@ -1,0 +1,148 @@
+"""Running an ncnn net. The binding checks neither shapes nor types, and reports failure by return codes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import chdir
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import ncnn
+import numpy as np
+
+from equiv.backends.contract import Declared, Session
+from equiv.backends.ncnn import graph
+from equiv.backends.ncnn.graph import NO_BATCH
+from equiv.case.fields import Symbol
+from equiv.isolation.imports import resolve
+from equiv.records.errors import EquivError, suggest
+from equiv.records.tensors import Array, Arrays, Port, Signature, next_name
+
+
+class NcnnSession(Session):
+    def __init__(
+        self,
+        artifact: Path,
+        signature: Signature,
+        settings: Mapping[str, object],
+        register: Symbol | Callable[..., Any] | None,
+        stated_axes: Mapping[str, int | None],
+    ) -> None:
+        param = artifact.with_suffix(".param")
+        layers = graph.read_layers(param)
+        self._net = _load(param, layers, settings, register)
+        self._integers = graph.integer_blobs(layers)
+        self._ports = {port.name: port for port in signature.outputs}
+        self._in = _pair(signature.inputs, graph.input_blobs(layers))
+        self._out = _pair(signature.outputs, graph.output_blobs(layers))
+        self.inputs = {name: Declared("int32" if b in self._integers else "float32") for name, b in self._in.items()}
+        self.outputs = list(self._out)
+
+        listed = graph.batch_axes(param.with_name(param.stem.removesuffix(".ncnn") + "_ncnn.py"))
+        for name in stated_axes.keys() - {*self._in, *self._out}:
+            raise EquivError(f"batch_axes: there is no tensor '{name}'. {suggest(name, [*self._in, *self._out])}")
+        stated = {name: NO_BATCH if axis is None else axis for name, axis in stated_axes.items()}
+        shapes = {port.name: port.shape for port in signature.inputs}
+        self._in_axes = {
+            name: stated.get(name, listed.get(blob, listed.get(f"in{index}", _usual_axis(shapes.get(name, ())))))
+            for index, (name, blob) in enumerate(self._in.items())
+        }
+        self._out_axes = {name: stated.get(name, listed.get(blob, NO_BATCH)) for name, blob in self._out.items()}
+        self._state_axes = {next_name(name): axis for name, axis in self._in_axes.items()}
+        # An input that is only returned is one blob, so it comes out as it went in.
+        returned = {blob: self._in_axes[name] for name, blob in self._in.items()}
+        self._out_axes |= {name: returned[blob] for name, blob in self._out.items() if blob in returned}
+
+    def run(self, feed: Arrays) -> Arrays:
+        # A reused extractor would return the previous step's results.
+        with self._net.create_extractor() as extractor:
+            for name, blob in self._in.items():
+                values = np.ascontiguousarray(feed[name])  # A Mat borrows this memory and ignores its strides.
+                if values.ndim > 4 + (self._in_axes[name] != NO_BATCH):
+                    raise EquivError(f"'{name}' has {values.ndim} axes, and ncnn holds 4 and a batch axis")
+                if code := extractor.input(blob, ncnn.Mat(values, batch_index=self._in_axes[name]).clone()):
+                    raise EquivError(f"ncnn refused the input '{name}' with code {code}")
+            results = {}
+            for name, blob in self._out.items():
+                code, mat = extractor.extract(blob)
+                if code or mat.empty():
+                    empty = [other for other, values in feed.items() if not values.size]
+                    cause = f"; ncnn cannot hold a tensor of length 0, such as '{empty[0]}'" if empty else ""
+                    raise EquivError(f"ncnn could not compute '{name}' (code {code}){cause}")
+                results[name] = self._read(name, mat)
+        return results
+
+    def _read(self, name: str, mat: Any) -> Array:
+        port, axis = self._ports.get(name), self._out_axes[name]
+        if axis == NO_BATCH and port and (mat.n > 1 or mat.dims < len(port.shape)):
+            # pnnx lists no batch axis for recurrent state that has one.
+            axis = self._state_axes.get(name, NO_BATCH)
+        if axis == NO_BATCH and mat.n > 1:
+            axes = [index for index, size in enumerate(port.shape if port else ()) if size == mat.n]
+            if len(axes) != 1:
+                raise EquivError(f"'{name}' is a batch of {mat.n}; say along which axis with 'batch_axes'")
+            axis = axes[0]
+        values = np.array(mat.numpy(batch_index=axis), order="C")
+        if self._out[name] in self._integers:
+            values = values.view(np.int32)
+        return _as_port(values, port) if port else values
+
+
+def _load(
+    param: Path, layers: list[graph.Layer], settings: Mapping[str, object], register: Symbol | Callable[..., Any] | None
+) -> Any:
+    net = ncnn.Net()
+    known = [name for name in dir(net.opt) if not name.startswith("_")]
+    for name, value in settings.items():  # Changing these after loading crashes.
+        if name not in known:
+            raise EquivError(f"options: ncnn has no '{name}'. {suggest(name, known)}")
+        setattr(net.opt, name, value)
+    if net.opt.use_vulkan_compute and not ncnn.get_gpu_count():
+        raise EquivError("options: 'use_vulkan_compute' is set, and there is no Vulkan device")
+    if register:
+        resolve(register)(net)
+    weights = param.with_suffix(".bin")
+    with chdir(param.parent):  # On Windows, ncnn cannot open every path that Python can.
+        if net.load_param(param.name):
+            unknown = sorted({layer.kind for layer in layers if ncnn.layer_to_index(layer.kind) == -1})
+            fix = (
+                f"it has no layer for {', '.join(unknown)}; rewrite these, or add 'layers'"
+                if unknown
+                else "it is damaged"
+            )
+            raise EquivError(f"ncnn cannot load {param.name}: {fix}")
+        if not weights.is_file() or net.load_model(weights.name):
+            raise EquivError(f"ncnn cannot load the weights, {weights}; the file is missing or is another model's")
+    return net
+
+
+def _pair(ports: Sequence[Port], blobs: list[str]) -> dict[str, str]:
+    """A blob that the case names keeps its name. The others go by position if the counts agree, or else not at all."""
+    unnamed = [port.name for port in ports if port.name not in blobs]
+    named = {port.name for port in ports} if len(ports) == len(blobs) else set(blobs)
+    return {blob if blob in named else unnamed.pop(0): blob for blob in blobs}
+
+
+def _usual_axis(shape: tuple[int, ...]) -> int:
+    """Without pnnx's script, go by ncnn's custom: a leading axis of one is the batch."""
+    return 0 if len(shape) > 1 and shape[0] == 1 else NO_BATCH
+
+
+def _as_port(values: Array, port: Port) -> Array:
+    """ncnn has no scalars, no types, and adds or drops axes of size 1. Undo that, and nothing else."""
+    if values.ndim != len(port.shape):
+        values = next((values.reshape(shape) for shape in _reshapes(values.shape, port) if _fits(shape, port)), values)
+    if np.dtype(port.dtype).kind != "f":
+        with np.errstate(invalid="ignore"):
+            typed = values.astype(port.dtype)
+        return typed if np.array_equal(typed, values) else values
+    return values
+
+
+def _reshapes(shape: tuple[int, ...], port: Port) -> list[tuple[int, ...]]:
+    sizes, rank = [size for size in shape if size != 1], len(port.shape)
+    placings = (dict(zip(axes, sizes, strict=True)) for axes in combinations(range(rank), len(sizes)))
+    return [tuple(placing.get(axis, 1) for axis in range(rank)) for placing in placings]
+
+
+def _fits(shape: tuple[int, ...], port: Port) -> bool:
+    return all(axis in port.dynamic or size == port.shape[axis] for axis, size in enumerate(shape))

@@ -1,0 +1,149 @@
+"""ONNX Runtime, by either of PyTorch's exporters."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+
+from equiv.backends.contract import Backend, Declared, Program, Session
+from equiv.case.fields import Count
+from equiv.case.schema import OneOrMore
+from equiv.records.errors import EquivError
+from equiv.records.spec import AnyCase, Spec
+from equiv.records.tensors import Arrays, Signature
+
+LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+
+
+class OnnxOptions(Spec):
+    exporter: Annotated[Literal["dynamo", "torchscript"], AnyCase] | None = None
+    """By default dynamo; for a TorchScript model, which dynamo cannot read, torchscript."""
+    opset: Count | None = None
+    optimization: Annotated[Literal["none", "basic", "extended", "all"], AnyCase] = "all"
+    providers: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("CPUExecutionProvider",)
+
+
+class OnnxRuntime(Backend[OnnxOptions]):
+    runtime = "ONNX Runtime"
+    Options = OnnxOptions
+    packages = ("onnxruntime", "onnx", "onnxscript")
+    install = "pip install onnxruntime onnx onnxscript (the extra `pytest-equiv[onnxruntime]`)"
+    precisions = ("float32", "float16")  # Its CPU provider cannot load bfloat16 graphs.
+    unoptimized: ClassVar[Mapping[str, Any] | None] = {"optimization": "none"}
+
+    def conversion_key(self) -> object:
+        from equiv.backends.registry import versions
+
+        return self.options.exporter, self.options.opset, self.precision, versions(("onnx_ir",))
+
+    def alternatives(self) -> Sequence[Mapping[str, Any]]:
+        return [{"exporter": "dynamo" if self.options.exporter == "torchscript" else "torchscript"}]
+
+    def convert(self, program: Program, directory: Path) -> Path:
+        import torch
+
+        path = directory / "model.onnx"
+        scripted = any(isinstance(module, torch.jit.ScriptModule) for module in program.module.modules())
+        if scripted and self.options.exporter is None:
+            warnings.warn("exported with `exporter: torchscript`, as the model is TorchScript", stacklevel=1)
+        common: dict[str, Any] = {
+            "input_names": [port.name for port in program.signature.inputs],
+            "output_names": [port.name for port in program.signature.outputs],
+            "opset_version": self.options.opset,
+        }
+        if self.options.exporter == "torchscript" or (scripted and self.options.exporter is None):
+            # A TorchScript module inside a plain one is invisible to this exporter until both are traced.
+            module = program.trace() if scripted else program.module
+            axes = {
+                port.name: {axis: f"{port.name}_{axis}" for axis in port.dynamic}
+                for port in (*program.signature.inputs, *program.signature.outputs)
+            }
+            torch.onnx.export(module, program.tensors(), str(path), dynamo=False, dynamic_axes=axes, **common)
+        else:
+            _forget_recurrent_exports()
+            shapes = tuple(dict.fromkeys(port.dynamic, torch.export.Dim.DYNAMIC) for port in program.signature.inputs)
+            dynamic = (shapes,) if any(shapes) else None
+            torch.onnx.export(program.module, program.tensors(), path, dynamic_shapes=dynamic, verbose=False, **common)
+        self._check_opset(path)
+        if self.precision == "float16":
+            _to_float16(path)
+        return path
+
+    def _check_opset(self, path: Path) -> None:
+        """The dynamo exporter only logs that it could not reach an opset."""
+        if self.options.opset:
+            import onnx
+
+            imports = onnx.load(path, load_external_data=False).opset_import
+            written = next((entry.version for entry in imports if not entry.domain), self.options.opset)
+            if written != self.options.opset:
+                raise EquivError(
+                    f"the exporter wrote opset {written}, not {self.options.opset}; try another 'exporter'"
+                )
+
+    def load(self, artifact: Path, signature: Signature) -> Session:
+        import onnxruntime
+
+        available = {name.lower(): name for name in onnxruntime.get_available_providers()}
+        providers = []
+        for asked in self.options.providers:
+            name = available.get(asked.lower().removesuffix("executionprovider") + "executionprovider")
+            if name is None:
+                raise EquivError(f"this ONNX Runtime has no provider '{asked}'; it has {', '.join(available.values())}")
+            providers.append(name)
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level = getattr(
+            onnxruntime.GraphOptimizationLevel, LEVELS[self.options.optimization]
+        )
+        settings.intra_op_num_threads = self.threads
+        settings.log_severity_level = 3
+        session = onnxruntime.InferenceSession(str(artifact), settings, providers, enable_fallback=0)
+        session.disable_fallback()
+        if failed := [name for name in providers if name not in session.get_providers()]:
+            raise EquivError(f"{failed[0]} is installed but did not start")
+        return _Session(session)
+
+
+def _forget_recurrent_exports() -> None:
+    """Left alone, this cache makes the second export of a recurrent layer in a process lose its dynamic axis."""
+    import torch
+
+    for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
+        operator._dispatch_cache.clear()
+
+
+def _to_float16(path: Path) -> None:
+    """As ONNX Runtime's own tool does it: float16 inside, with the inputs and outputs as they were."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=True))
+    model.topological_sort()
+    for file in path.parent.iterdir():
+        file.unlink()
+    onnx.save(model.model, path, save_as_external_data=True, location=f"{path.name}.data")
+
+
+class _Session(Session):
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self.inputs = {port.name: _declared(port) for port in session.get_inputs()}
+        self.outputs = [port.name for port in session.get_outputs()]
+
+    def run(self, feed: Arrays) -> Arrays:
+        return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
+
+
+def _declared(port: Any) -> Declared:
+    element = port.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in port.shape)
+    # An input of unknown rank looks like a scalar here.
+    return Declared({"float": "float32", "double": "float64"}.get(element, element), shape or None)

@@ -1,0 +1,50 @@
+"""Checking a case from Python."""
+
+import os
+from pathlib import Path
+
+from equiv.backends import registry
+from equiv.case import EXPLORE, Case, Target
+from equiv.checking.checker import Checker
+from equiv.records.errors import CaseError, suggest
+from equiv.records.results import Result
+from equiv.trial import Settings, Trial
+from equiv.trial.trial import DEFAULT_TIMEOUT
+
+
+def check(
+    case: Case,
+    backend: str,
+    schedule: str | None = None,
+    *,
+    golden: str | os.PathLike[str] | None = None,
+    update: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    diagnose: bool = True,
+) -> Result:
+    """Check one of the case's backends, or any installed one with its defaults.
+
+    Without a `schedule` it checks them all, and returns the first that fails or else the one nearest its limit.
+    The schedule "explore" is the search. Without a `golden` folder, the backend is held against the live reference.
+    A failure is a `Result`, not an exception, so assert on `result.passed`.
+    """
+    if backend not in case.backends:
+        case = case.model_copy(update={"backends": {**case.backends, backend: Target()}})
+    registry.validate(case)
+    if schedule not in (None, EXPLORE, *case.schedules):
+        raise CaseError(f"there is no schedule '{schedule}'. {suggest(str(schedule), case.schedules)}")
+    if (golden and not case.path) or (update and not golden):
+        raise CaseError("goldens need a `golden` folder and a case from `load_case`, as they are named after its file")
+    settings = Settings(Path(golden).absolute() if golden else None, update, timeout)
+    results = []
+    with Trial(case, settings) as trial:
+        checker = Checker(trial, diagnose=diagnose)
+        for name in [schedule] if schedule else case.schedules:
+            results.append(checker.check(backend, name))
+            if results[-1].failed and not update:
+                break
+    return max(results, key=_severity)
+
+
+def _severity(result: Result) -> tuple[bool, bool, float]:
+    return result.failed, not result.passed, max((tensor.tolerance_used for tensor in result.tensors), default=0)

@@ -1,0 +1,82 @@
+"""What a golden holds, and when it is refused. docs/goldens.md describes the format."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from equiv.golden import container
+from equiv.golden.container import Container, Damaged
+from equiv.records.errors import EquivError, StageError
+from equiv.records.tensors import Arrays, Step
+from equiv.stream.files import refuse_lfs_pointer
+
+FORMAT = "pytest-equiv golden"
+FORMAT_VERSION = 1
+
+
+class NewerFormat(StageError):
+    """Never overwritten: a newer release wrote it, and someone relies on it."""
+
+
+@dataclass(frozen=True)
+class Header:
+    fingerprint: dict[str, str]
+    """The golden is outdated when any part of this changes."""
+    outputs: list[str]
+    state: list[str]
+    steps: int
+    weights: str
+    """A digest that may explain a failure, but never causes one."""
+    versions: dict[str, str]
+
+
+class Golden:
+    """Iterating gives its steps. Their `expected` has the outputs and, at the last step, the state."""
+
+    def __init__(self, path: Path, shown_as: str) -> None:
+        if not path.is_file():
+            raise StageError("golden", f"the golden {shown_as} is missing")
+        try:
+            refuse_lfs_pointer(path)
+            self._container = Container(path)
+            self.header = self._read_header(shown_as)
+        except NewerFormat:
+            raise
+        except EquivError as error:
+            raise StageError("golden", f"the golden {error}") from None
+        except Damaged as error:
+            raise StageError("golden", f"the golden {shown_as} {error}; restore it from git") from None
+
+    def _read_header(self, shown_as: str) -> Header:
+        metadata = self._container.metadata
+        version = str(metadata.get("format_version"))
+        if version.isdecimal() and int(version[:9]) > FORMAT_VERSION:
+            problem = f"has the newer format {version}, and this release reads {FORMAT_VERSION}; upgrade pytest-equiv"
+            raise NewerFormat("golden", f"the golden {shown_as} {problem}")
+        self._container.verify()
+        return Header(**json.loads(metadata["header"]))
+
+    def __iter__(self) -> Iterator[Step]:
+        for tracks in self._container:
+            groups: dict[str, Any] = {"feed": {}, "expected": {}}
+            for track, values in tracks.items():
+                group, _, name = track.partition("/")
+                groups.setdefault(group, {})[name] = values
+            feed, expected = groups.pop("feed"), groups.pop("expected")
+            yield Step(feed, expected, {group.removeprefix("floor."): floors for group, floors in groups.items()})  # type: ignore[misc]
+
+    @staticmethod
+    def write(path: Path, header: Header, steps: Iterable[Step]) -> None:
+        def tracks(number: int, step: Step) -> Arrays:
+            kept = header.outputs + (header.state if number == header.steps - 1 else [])
+            groups = {"feed": step.feed, "expected": {name: step.expected[name] for name in kept}}
+            groups |= {f"floor.{precision}": floors for precision, floors in step.floors.items()}
+            return {f"{group}/{name}": values for group, arrays in groups.items() for name, values in arrays.items()}
+
+        metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "header": json.dumps(asdict(header))}
+        try:
+            container.write(path, (tracks(number, step) for number, step in enumerate(steps)), metadata)
+        except OSError as error:
+            raise StageError("golden", f"cannot write {path}: {error.strerror}; it is left as it was") from None

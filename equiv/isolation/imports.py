@@ -1,0 +1,131 @@
+"""Importing the code that a case names, so that two cases' `models.py` never meet."""
+
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from equiv.case import Case
+from equiv.case.fields import Symbol
+from equiv.isolation.failures import is_users
+from equiv.records.errors import EquivError, suggest
+
+_files: dict[Path, ModuleType] = {}
+_folders: set[str] = set()
+_displaced: set[str] = set()
+
+
+def resolve(code: Symbol | Callable[..., Any], case: Case | None = None) -> Any:
+    """The object that `code` names. Modules are also looked for in the case's folder and the project's."""
+    if not isinstance(code, Symbol):
+        return code
+    folders = [] if case is None else [case.path.parent, case.root] if case.path else [case.root]
+    if isinstance(code.source, Path):
+        if code.source not in _files:
+            _files[code.source] = _import_file(code.source, folders)
+        module = _files[code.source]
+    else:
+        with _searching([], folders):
+            module = importlib.import_module(code.source)
+    return attribute(module, code.name, str(code.source))
+
+
+def attribute(owner: Any, dotted: str, described: str) -> Any:
+    def step(value: Any, name: str) -> Any:
+        if not hasattr(value, name):
+            public = [known for known in dir(value) if not known.startswith("__")]
+            raise EquivError(f"{described} has no '{dotted}'. {suggest(name, public)}")
+        return getattr(value, name)
+
+    return reduce(step, dotted.split("."), owner)
+
+
+def users_files() -> set[str]:
+    """The source files of the user's modules that this case has imported."""
+    return {*map(str, _files), *_displaced, *filter(None, map(_source, _users_modules().values()))}
+
+
+def forget() -> None:
+    """Drop the user's modules, so that the next case imports its own, as they are on disk by then."""
+    # A package with a compiled part cannot be imported twice.
+    compiled = {name.partition(".")[0] for name, m in list(sys.modules.items()) if _source(m).endswith((".so", ".pyd"))}
+    for name in _users_modules():
+        if name.partition(".")[0] not in compiled:
+            del sys.modules[name]
+    sys.path[:] = [entry for entry in sys.path if entry not in _folders]
+    for known in (_files, _folders, _displaced):
+        known.clear()
+
+
+def _source(module: object) -> str:
+    # Some modules make up any attribute that they are asked for.
+    return str(getattr(module, "__dict__", {}).get("__file__") or "")
+
+
+def _location(module: object) -> str:
+    folders = getattr(module, "__dict__", {}).get("__path__") or ()
+    return _source(module) or next(iter(getattr(folders, "_path", ())), "")  # A namespace package has only folders.
+
+
+def _users_modules() -> dict[str, ModuleType]:
+    return {name: module for name, module in list(sys.modules.items()) if is_users(_location(module))}
+
+
+@contextmanager
+def _searching(first: Sequence[Path], last: Sequence[Path]) -> Iterator[None]:
+    """Look in `first` before anywhere else, for now. Later imports still find it, but it shadows no package."""
+    added = [str(folder) for folder in (*first, *last) if str(folder) not in sys.path]
+    _folders.update(added)
+    sys.path += dict.fromkeys(added)
+    sys.path[:0] = map(str, first)
+    # Bytecode is keyed by the second, and would hide a quick edit.
+    sys.dont_write_bytecode, writes = True, sys.dont_write_bytecode
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = writes
+        for folder in first:
+            sys.path.remove(str(folder))
+
+
+def _displace_namesakes(folder: Path) -> None:
+    """Make bare imports find this folder's files, not those of the same name that another folder brought."""
+    for name, module in _users_modules().items():
+        top = folder / name.partition(".")[0]
+        if (top.is_dir() or top.with_suffix(".py").is_file()) and top not in _owners(Path(_location(module))):
+            _displaced.update(filter(None, [_source(module)]))
+            del sys.modules[name]
+
+
+def _owners(location: Path) -> list[Path]:
+    return [location.with_suffix(""), *location.parents]
+
+
+def _import_file(path: Path, folders: Sequence[Path]) -> ModuleType:
+    root = path.parent
+    while (root / "__init__.py").is_file() and root.name.isidentifier():
+        root = root.parent
+    name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    own = list(dict.fromkeys([root, path.parent]))
+    for folder in own:
+        _displace_namesakes(folder)
+    with _searching(own, folders):
+        if root != path.parent or _source(sys.modules.get(name)) == str(path):
+            return importlib.import_module(name)
+        while name in sys.modules:  # The file is named like a library, such as `random.py`.
+            name += "_"
+        spec = spec_from_file_location(name, path)
+        assert spec
+        assert spec.loader
+        module = sys.modules[name] = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+        return module

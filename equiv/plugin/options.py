@@ -1,0 +1,85 @@
+"""Flags, each with an ini key of the same name."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+REPRODUCERS = "reproducers"
+
+_LISTS = {
+    "backend": "run only this backend (repeatable)",
+    "require": "fail where this backend is unavailable or has no item (repeatable)",
+}
+_SWITCHES = {
+    "no-cache": "convert afresh",
+    "no-diagnosis": "do not look for the cause of a mismatch",
+}
+_VALUES = {
+    "explore": ("N", "", "search every case with N examples"),
+    "seed": ("N", "", "vary the search"),
+    "timeout": ("SECONDS", "600", "limit for one conversion or one run"),
+    "cache-size": ("GIB", "4", "limit for the cache of converted models"),
+    "golden": ("DIR", "golden", "folder of goldens"),
+    "report": ("DIR", "reports", "folder for results and reports"),
+}
+
+
+def _key(name: str) -> str:
+    return f"equiv_{name.replace('-', '_')}"
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("equiv", "equivalence of converted models")
+    # This one has no ini key: a project that always updated its goldens would check nothing against them.
+    group.addoption("--equiv-update", action="store_true", help="write goldens, then check as usual")
+    for name, text in _LISTS.items():
+        group.addoption(f"--equiv-{name}", action="append", metavar="NAME", help=text)
+        parser.addini(_key(name), text, "args")
+    for name, text in _SWITCHES.items():
+        group.addoption(f"--equiv-{name}", action="store_true", default=None, help=text)
+        parser.addini(_key(name), text, "bool", False)
+    for name, (metavar, default, text) in _VALUES.items():
+        group.addoption(f"--equiv-{name}", metavar=metavar, help=f"{text} (default: {default})" if default else text)
+        parser.addini(_key(name), text, default=default)
+
+
+def flag(config: pytest.Config, name: str) -> Any:
+    """The value on the command line, or None."""
+    return config.getoption(_key(name))
+
+
+def value(config: pytest.Config, name: str) -> Any:
+    given = flag(config, name)
+    return config.getini(_key(name)) if given is None else given
+
+
+def backends(config: pytest.Config, name: str) -> list[str]:
+    return [backend.lower() for backend in value(config, name)]
+
+
+def number(config: pytest.Config, name: str, *, whole: bool = False, least: float = 1e-9) -> Any:
+    text = value(config, name)
+    if text == "":
+        return None
+    try:
+        if least <= (amount := float(text)) < float("inf") and (amount.is_integer() or not whole):
+            return int(amount) if whole else amount
+    except ValueError:
+        pass
+    wanted = f"a whole number, {least:g} or more" if whole else "a number above 0"
+    raise pytest.UsageError(f"--equiv-{name} ({_key(name)}) takes {wanted}, not '{text}'")
+
+
+def folder(config: pytest.Config, name: str) -> Path:
+    """A flag starts from where pytest was run, an ini key from its root directory."""
+    base = config.rootpath if flag(config, name) is None else config.invocation_params.dir
+    return Path(os.path.normpath(base / value(config, name)))
+
+
+def validate(config: pytest.Config) -> None:
+    number(config, "explore", whole=True, least=1)
+    number(config, "seed", whole=True, least=0)
+    number(config, "timeout")
+    number(config, "cache-size")

@@ -1,0 +1,85 @@
+"""Gathering a run's results from its test reports, then writing and showing them."""
+
+import re
+from typing import TYPE_CHECKING
+
+import pytest
+
+from equiv import golden, report
+from equiv.backends.registry import installed
+from equiv.case import relative_name
+from equiv.checking.checker import PLATFORM
+from equiv.plugin import options
+from equiv.records.errors import EquivError, suggest
+from equiv.records.results import Result, Run
+from equiv.report import github, store, terminal
+
+if TYPE_CHECKING:
+    from _pytest.terminal import TerminalReporter
+
+
+class Recorder:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._results: dict[str, Result] = {}
+        self._ran: set[str] = set()
+        self._run: Run | None = None
+
+    def add(self, test: pytest.TestReport) -> None:
+        if hasattr(test, "equiv_result"):
+            self._results[test.nodeid] = result = store.load_result(test.equiv_result)
+            self._ran |= {result.backend.lower(), test.equiv_kind}  # type: ignore[attr-defined]
+        elif not test.passed and test.nodeid not in self._results:
+            # Something outside the check ended the item, such as a marker or the loss of an xdist worker.
+            case, _, name = test.nodeid.partition("::")
+            backend, _, schedule = name.removesuffix("]").partition("[")
+            verdict, message = ("skipped", str(test.longrepr)) if test.skipped else ("error", test.longreprtext)
+            stage = None if test.skipped else "run"
+            self._results[test.nodeid] = Result(case, backend, schedule, verdict, stage, message, platform=PLATFORM)  # type: ignore[arg-type]
+
+    def add_unreadable(self, collection: pytest.CollectReport) -> None:
+        message = collection.longreprtext
+        line = re.search(r":(\d+): ", message)
+        self._results[collection.nodeid] = Result(
+            collection.nodeid,
+            "torch",
+            "case file",
+            "error",
+            "reference",
+            message,
+            line=line and int(line[1]),
+            platform=PLATFORM,
+        )
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        config = self._config
+        if config.option.collectonly:
+            return
+        partial = bool(session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop)
+        absent = [] if partial else [name for name in options.backends(config, "require") if name not in self._ran]
+        problems = [f"the backend '{name}' is required, but no item ran on it" for name in absent]
+        problems += _misspelt([name for name in options.backends(config, "backend") if name not in self._ran])
+        stale = golden.unused(config.rootpath, options.folder(config, "golden"))
+        # Sorted, so that a parallel run writes what a serial one does.
+        results = sorted(self._results.values(), key=lambda r: (r.case, r.backend != "torch", r.backend, r.schedule))
+        unused = tuple(relative_name(path, config.rootpath) for path in stale)
+        self._run = Run(tuple(results), partial, tuple(problems), unused)
+        try:
+            report.write(self._run, options.folder(config, "report"))
+        except EquivError as error:
+            self._run = Run(tuple(results), partial, (*problems, str(error)), unused)
+        if self._run.problems and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
+        if self._run:
+            terminalreporter.section("equiv")
+            terminalreporter.write_line(terminal.summary(self._run))
+            page = options.folder(self._config, "report") / "index.html"
+            terminalreporter.write_line(f"\nreport: {relative_name(page, self._config.invocation_params.dir)}")
+            github.publish(self._run, terminalreporter.write_line, self._config.rootpath)
+
+
+def _misspelt(selected: list[str]) -> list[str]:
+    unknown = [name for name in selected if name not in installed()]
+    return [f"--equiv-backend {name} selects nothing. {suggest(name, installed())}" for name in unknown]
