@@ -12,6 +12,8 @@ from equiv.report.wording import count, item_id, multiple, outcome
 VERDICTS: tuple[Verdict, ...] = ("mismatch", "error", "xfail", "skipped", "pass")
 """The most pressing first."""
 
+UPDATES = "Goldens updated"
+
 Key = TypeVar("Key")
 
 
@@ -130,7 +132,7 @@ def remarks(run: Run) -> dict[str, list[Remark]]:
         "Skipped": gather(lambda result: [result.message] if result.verdict == "skipped" else []),
         "Expected failures": gather(lambda result: [result.message] if result.verdict == "xfail" else []),
         "Warnings": gather(lambda result: result.warnings),
-        "Goldens updated": gather(lambda result: [result.golden_update] if result.golden_update else []),
+        UPDATES: gather(lambda result: [result.golden_update] if result.golden_update else []),
     }
     return {heading: found for heading, found in sections.items() if found}
 

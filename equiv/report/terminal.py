@@ -5,7 +5,7 @@ from textwrap import indent
 
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
-from equiv.report.overview import Matrix, cell_text, headline, remarks
+from equiv.report.overview import UPDATES, Matrix, cell_text, headline, remarks
 from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, item_id, one_line, printable
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
@@ -33,6 +33,8 @@ def evidence(result: Result) -> str:
 
 def summary(run: Run, baseline: Run | None = None) -> str:
     lists = {heading: [f"{r.subject}: {r.text}" for r in found] for heading, found in remarks(run).items()}
+    # An update names its own file, so it needs no subject.
+    lists[UPDATES] = list(dict.fromkeys(result.golden_update for result in run.results if result.golden_update))
     lists["Unused goldens (`equiv prune --delete` removes them)"] = list(run.unused_goldens)
     for kind, found in (changes(run, baseline) if baseline else {}).items():
         lists[kind] = [f"{item_id(now)} on {now.platform}: {before} -> {after}" for now, before, after in found]

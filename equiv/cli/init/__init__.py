@@ -1,0 +1,142 @@
+"""Write a first case for a model, learning from the model whatever the flags do not say."""
+
+import os
+import re
+import shlex
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+import equiv
+from equiv.case import Case, Tensor, is_case_file, load_case
+from equiv.case.fields import Symbol
+from equiv.case.messages import explain
+from equiv.cli.init import writing
+from equiv.cli.init.findings import Findings, Hints
+from equiv.isolation.workers import reference_worker
+from equiv.records.errors import EquivError
+from equiv.records.spec import Spec
+from equiv.report import terminal
+from equiv.report.wording import printable
+
+SpecT = TypeVar("SpecT", bound=Spec)
+
+CHUNKS = (16, 64, 512)
+TIMEOUT_SECONDS = 600
+
+
+def configure(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    shapes: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=SHAPE"}
+    add("model", help="file.py:name, package.module:name, or a TorchScript or .pt2 file")
+    add("--input", **shapes, help="such as x=1,time,80 or ids=1,time:int64 or 'rate={constant: 8000}' (repeatable)")
+    add("--state", **shapes, help="an argument that is carried from step to step, such as h=2,1,64 (repeatable)")
+    add("--arg", action="append", default=[], metavar="NAME=VALUE", help="passed to the class or function (repeatable)")
+    add("--weights", type=Path, metavar="FILE", help="a checkpoint to load")
+    add("--method", default="forward", help="the method that runs one step (default: forward)")
+    add("--chunk", type=int, metavar="N", help=f"frames in a step (default: the first of {CHUNKS} that runs)")
+    add("-o", "--output", type=Path, metavar="FILE", help="default: cases/<name>.case.yaml")
+    add("--force", action="store_true", help="overwrite existing files")
+
+
+def run(options: Namespace) -> None:
+    chunks = CHUNKS if options.chunk is None else (options.chunk,)
+    hints = Hints(_tensors(options.input, "--input"), _tensors(options.state, "--state"), chunks)
+    keys = {
+        "model": _model(options),
+        "inputs": {"x": {"shape": ["time"]}},  # A stand-in, as a model is built from a case.
+        "schedules": {"first": {"chunk": chunks[0], "steps": 1}},
+    }
+    outline = _validated(Case, keys, "")
+    path = options.output or Path("cases", f"{_file_stem(outline)}.case.yaml")
+    if not is_case_file(path):
+        raise EquivError(f"pytest would not collect {path}; end its name with .case.yaml")
+    _refuse_existing([path], options.force)
+
+    findings = reference_worker().call(partial(_study, outline, hints), "reference", TIMEOUT_SECONDS, lambda _: None)
+    files = writing.files(path, outline.model, findings)
+    _refuse_existing(list(files), options.force)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for file, text in files.items():
+        file.write_text(text, encoding="utf-8", newline="\n")
+        print(printable(f"Wrote {file}:\n\n{text}"), flush=True)
+    _try_out(path)
+    quoted = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
+    print(
+        printable(
+            f"It runs in PyTorch. See that the shapes are the ones you ship, then:\n  pytest {quoted} --equiv-update"
+        )
+    )
+
+
+def _study(outline: Case, hints: Hints) -> Findings:
+    from equiv.cli.init.study import study  # Only the worker imports torch.
+
+    return study(outline, hints)
+
+
+def _try_out(path: Path) -> None:
+    case = load_case(path)
+    for schedule in case.schedules:
+        result = equiv.check(case, "torch", schedule)
+        if not result.passed:
+            raise EquivError(f"{path} is written, but needs your hand before it passes:\n{terminal.failure(result)}")
+
+
+def _model(options: Namespace) -> dict[str, Any]:
+    origin = "factory" if ":" in os.path.splitdrive(options.model)[1] or options.model.endswith(".py") else "file"
+    arguments = {name: _yaml(text, "--arg") for name, text in _pairs(options.arg, "--arg").items()}
+    return {origin: options.model, "args": arguments, "weights": options.weights, "method": options.method}
+
+
+def _file_stem(outline: Case) -> str:
+    factory, file = outline.model.factory, outline.model.file
+    name = factory.name if isinstance(factory, Symbol) else Path(str(file)).stem
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|\W", "_", name).lower()
+
+
+def _refuse_existing(paths: Sequence[Path], force: bool) -> None:
+    for path in paths:
+        if path.exists() and not force:
+            raise EquivError(f"{path} already exists; choose another name with --output, or add --force")
+
+
+def _pairs(flags: Sequence[str], flag: str) -> dict[str, str]:
+    for text in flags:
+        if not re.match(r"\w+=", text):
+            raise EquivError(f"{flag} {text}: start with the argument's name, as in {flag} x={text}")
+    return {name: value for name, _, value in (text.partition("=") for text in flags)}
+
+
+def _tensors(flags: Sequence[str], flag: str) -> dict[str, Tensor]:
+    def keys(text: str) -> Any:
+        if text.startswith("{"):
+            return _yaml(text, flag)
+        sizes, _, dtype = text.partition(":")
+        return {"shape": re.findall(r"[^\s,\[\]()]+", sizes)} | ({"dtype": dtype} if dtype else {})
+
+    return {name: _validated(Tensor, keys(text), f"{flag} {name}: ") for name, text in _pairs(flags, flag).items()}
+
+
+def _yaml(text: str, flag: str) -> Any:
+    try:
+        # YAML 1.1 takes 1e-5 for a word.
+        return float(text) if re.fullmatch(r"-?\d+(\.\d*)?e-?\d+", text) else yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise EquivError(f"{flag}: {text} is not a YAML value; check its brackets and quotes") from None
+
+
+def _validated(spec: type[SpecT], keys: Any, prefix: str) -> SpecT:
+    try:
+        return spec.model_validate(keys)
+    except ValidationError as error:
+        place, message = next(iter(explain(error, spec)))
+        message = message.replace("the case file", "the current folder")
+        raise EquivError(
+            f"{prefix}{place[-1] if place and isinstance(place[-1], str) else 'value'}: {message}"
+        ) from None

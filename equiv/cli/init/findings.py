@@ -1,0 +1,33 @@
+"""What goes to the worker that studies a model, and what comes back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from equiv.case import Tensor
+
+Nest = Any
+"""A `Tensor`, or tuples, lists and dicts of them."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    inputs: dict[str, Tensor]
+    state: dict[str, Tensor]
+    chunks: tuple[int, ...]
+    """Sizes of a step to try, in order."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    inputs: dict[str, Tensor]
+    state: dict[str, Nest] | str
+    """By argument, or the name of the model's method that makes it."""
+    sizes: dict[str, int]
+    reset: str | None
+    outputs: int
+    chunk: int | None
+    """None if no input has a time axis."""
+    ragged: tuple[int, ...]
+    """Uneven chunks that the model takes, if any."""
+    layers: frozenset[str]
+    """The names of the model's layer classes and of their bases."""

@@ -1,0 +1,143 @@
+"""Calling a model on guessed arguments, to see how far it gets."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from equiv.case import Tensor
+from equiv.case.fields import SEEN, TIME
+from equiv.cli.init.findings import Hints, Nest
+from equiv.cli.init.guesses import sounds_like_state
+from equiv.isolation.failures import describe
+from equiv.records.errors import EquivError
+from equiv.reference.building import snapshot
+from equiv.reference.flat import leaves
+
+Guess = dict[str, Nest]
+Pairing = Callable[[torch.Tensor, torch.Tensor], bool]
+
+
+@dataclass
+class Attempt:
+    guess: Guess
+    chunks: Sequence[int]
+    operations: int = 0
+    """How many ran. Of two failures, the one that got further is nearer the truth."""
+    error: str | None = None
+    result: Any = None
+    states: list[Guess] = field(default_factory=list)
+    """The state after each step, by argument."""
+
+
+class _Counting(TorchFunctionMode):
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__()
+        self._attempt = attempt
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self._attempt.operations += isinstance(result, torch.Tensor | tuple) and not isinstance(result, torch.Size)
+        return result
+
+
+class Probe:
+    def __init__(self, model: nn.Module, step: Callable[..., Any], reset: str | None, hints: Hints) -> None:
+        self._model, self._step, self._reset, self._hints = model, step, reset, hints
+        self._restore = snapshot(model)
+
+    def attempt(self, guess: Guess, chunks: Sequence[int]) -> Attempt:
+        """Stream these chunks, feeding back whatever turns out to be state."""
+        attempt = self._attempt(guess, chunks, _resembles)
+        # It ran once and then failed, so what only resembled state may have been an output.
+        return self._attempt(guess, chunks, _equals) if attempt.error and attempt.states else attempt
+
+    def _attempt(self, guess: Guess, chunks: Sequence[int], pairs: Pairing) -> Attempt:
+        attempt = Attempt(guess, chunks)
+        self._restore()
+        try:
+            if self._reset:
+                getattr(self._model, self._reset)()
+            self._stream(attempt, pairs)
+        except Exception as error:
+            attempt.error = describe(error)
+        return attempt
+
+    def _stream(self, attempt: Attempt, pairs: Pairing) -> None:
+        state: dict[str, Any] = {}
+        for index, chunk in enumerate(attempt.chunks):
+            offset = sum(attempt.chunks[:index])
+            arguments = {name: _values(nest, chunk, offset) for name, nest in attempt.guess.items()} | state
+            with torch.no_grad(), _Counting(attempt):
+                attempt.result = self._step(*arguments.values())
+            results = [tensor for _, tensor in leaves(attempt.result, "the model's result")]
+            if not results or not results[0].numel():
+                raise EquivError(f"the model gives no output for a chunk of {chunk}")
+            names = list(state) if index else self._state_names(attempt.guess, arguments, results, pairs)
+            state = _refilled({name: arguments[name] for name in names}, results)
+            attempt.states.append(specs(state))
+
+    def _state_names(
+        self, guess: Guess, arguments: dict[str, Any], results: list[torch.Tensor], pairs: Pairing
+    ) -> list[str]:
+        """The last arguments, for as long as they match the last results and leave an output."""
+        names: list[str] = []
+        for name in reversed(list(guess)[1:]):
+            given = pytree.tree_leaves(arguments[name])
+            results, returned = results[: -len(given)], results[-len(given) :]
+            if name in self._hints.inputs or not results or any(map(_is_input, pytree.tree_leaves(guess[name]))):
+                break
+            if name not in self._hints.state and not sounds_like_state(name) and not all(map(pairs, given, returned)):
+                break
+            names.insert(0, name)
+        if missing := [name for name in self._hints.state if name not in names]:
+            raise EquivError(f"'{missing[0]}' cannot be state: a step takes its state last, and returns it last")
+        if nested := [name for name in guess if name not in names and not isinstance(guess[name], Tensor)]:
+            raise EquivError(f"'{nested[0]}' holds several tensors, so it must be returned as the next state")
+        return names
+
+
+def specs(tree: Any) -> Nest:
+    """The shapes and types of some tensors, in their own nesting."""
+
+    def spec(tensor: torch.Tensor) -> Tensor:
+        dtype = {} if tensor.dtype == torch.float32 else {"dtype": str(tensor.dtype)}
+        return Tensor.model_validate({"shape": tuple(tensor.shape), **dtype})
+
+    return pytree.tree_map_only(torch.Tensor, spec, tree)
+
+
+def _equals(given: torch.Tensor, returned: torch.Tensor) -> bool:
+    return (given.dtype, given.shape) == (returned.dtype, returned.shape)
+
+
+def _resembles(given: torch.Tensor, returned: torch.Tensor) -> bool:
+    """A cache may come back at another length."""
+    differing = sum(a != b for a, b in zip(given.shape, returned.shape, strict=False))
+    return (given.dtype, given.dim()) == (returned.dtype, returned.dim()) and differing <= 1
+
+
+def _is_input(tensor: Tensor) -> bool:
+    return tensor.shape is None or tensor.time_axis is not None or tensor.derived == "length"
+
+
+def _refilled(tree: Any, results: list[torch.Tensor]) -> Any:
+    old, structure = pytree.tree_flatten(tree)
+    return pytree.tree_unflatten(results[len(results) - len(old) :], structure)
+
+
+def _values(nest: Nest, chunk: int, offset: int) -> Any:
+    def make(tensor: Tensor) -> Any:
+        if tensor.shape is None:
+            return tensor.constant
+        derived = {"length": chunk, "offset": offset}.get(tensor.derived or "")
+        value = derived or tensor.constant or (tensor.range[0] if tensor.range else 0)
+        return torch.full(
+            tensor.shape_at({TIME: chunk, SEEN: offset + chunk}), value, dtype=getattr(torch, tensor.dtype)
+        )
+
+    return pytree.tree_map_only(Tensor, make, nest)

@@ -1,0 +1,176 @@
+"""Learning how a model is called. This runs in a worker."""
+
+import inspect
+import re
+from functools import partial
+from typing import Any
+
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from equiv.case import Case, Tensor
+from equiv.case.fields import SEEN, TIME
+from equiv.cli.init import guesses
+from equiv.cli.init.findings import Findings, Hints, Nest
+from equiv.cli.init.probe import Attempt, Guess, Probe, specs
+from equiv.cli.init.search import search
+from equiv.isolation.imports import attribute, forget
+from equiv.records.errors import EquivError, suggest
+from equiv.reference.building import build
+from equiv.reference.flat import leaves, parameters, required
+
+_MAKES_STATE = re.compile(r"(get_|make_)?(init|initial|initialize|zero|empty)_(state|cache|hidden)s?")
+_RESETS = re.compile(r"reset(_(state|cache|hidden|stream)s?)?")
+_ASK = "Give shapes as in --input x=1,time,80 --state h=2,1,64, and the frames in a step with --chunk."
+
+
+def study(outline: Case, hints: Hints) -> Findings:
+    forget()
+    model = build(outline, outline.model, ("model",))
+    step = attribute(model, outline.model.method, type(model).__name__)
+    names, optional_state = _argument_names(step, hints)
+    maker = None if hints.state else _method(model, _MAKES_STATE)
+    made = _made_state(model, maker, [*names, *optional_state]) if maker else {}
+    has_state = any(name in hints.state or guesses.sounds_like_state(name) for name in [*names[1:], *optional_state])
+    reset = None if made or has_state else _method(model, _RESETS)
+    probe = Probe(model, step, reset, hints)
+
+    options = {name: _options(name, model, step, hints, name == names[0]) for name in names if name not in made}
+    found = _find(probe, options | {name: [nest] for name, nest in made.items()}, hints.chunks)
+    if not made:
+        found = _with_optional_state(probe, found, optional_state)
+        found = _settled(probe, found, hints)
+
+    state = {name: found.guess[name] for name in found.states[0]}
+    inputs = {name: tensor for name, tensor in found.guess.items() if name not in state}
+    is_streamed = any(tensor.time_axis is not None for tensor in inputs.values())
+    return Findings(
+        inputs=inputs,
+        state=maker if maker and made else pytree.tree_map_only(Tensor, _without_source, state),
+        sizes=dict.fromkeys(required(getattr(model, maker)), 1) if maker and made else {},
+        reset=None if state else reset,
+        outputs=len(leaves(found.result, "the model's result")) - len(pytree.tree_leaves(state)),
+        chunk=found.chunks[0] if is_streamed else None,
+        ragged=_ragged(probe, found) if is_streamed else (),
+        layers=frozenset(name for layer in model.modules() for name in _class_names(layer)),
+    )
+
+
+def _argument_names(step: Any, hints: Hints) -> tuple[list[str], list[str]]:
+    """The arguments that must be given, and the optional ones after them that sound like state."""
+    signature = parameters(step).parameters
+    names = [name for name, p in signature.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    flagged = [*hints.inputs, *hints.state]
+    if any(p.kind == p.VAR_POSITIONAL for p in signature.values()):
+        names += [name for name in flagged if name not in names]
+    for name in flagged:
+        if name not in names:
+            raise EquivError(f"the step has no argument '{name}'. {suggest(name, names)}")
+    if not names:
+        raise EquivError(f"the step names no argument; choose another with --method, or list them in order. {_ASK}")
+    count = 1 + max((names.index(name) for name in (*required(step), *flagged)), default=0)
+    optional = []
+    for name in names[count:]:
+        if not guesses.sounds_like_state(name) or signature[name].default is not None:
+            break
+        optional.append(name)
+    return names[:count], optional
+
+
+def _method(model: nn.Module, pattern: re.Pattern[str]) -> str | None:
+    """One of such a name that needs nothing but, perhaps, a batch size."""
+    methods = (name for name in dir(model) if pattern.fullmatch(name) and callable(getattr(model, name)))
+    allowed = r"\w*batch\w*|bsz?|[bn]" if pattern is _MAKES_STATE else ""
+    return next((m for m in methods if all(re.fullmatch(allowed, n, re.I) for n in required(getattr(model, m)))), None)
+
+
+def _made_state(model: nn.Module, maker: str, names: list[str]) -> Guess:
+    """What the model's own method gives, by argument: as the last one, or spread over the last few."""
+    method = getattr(model, maker)
+    made = method(*(1 for _ in required(method)))
+    if len(names) < 2 or not leaves(made, "the initial state"):
+        return {}
+    parts = list(made.values()) if isinstance(made, dict) else made if isinstance(made, tuple | list) else [made]
+    if 1 < len(parts) < len(names) and guesses.sounds_like_state(names[-len(parts)]):
+        return dict(zip(names[-len(parts) :], specs(parts), strict=True))
+    return {names[-1]: specs(made)}
+
+
+def _options(name: str, model: nn.Module, step: Any, hints: Hints, is_first: bool) -> list[Nest]:
+    guessed = guesses.for_argument(name, model, is_first)
+    if given := hints.inputs.get(name) or hints.state.get(name):
+        if not given.sources and given.shape is None:
+            raise EquivError(f"'{name}' needs a shape or a constant. {_ASK}")
+        if unknown := {size for size in given.shape or () if isinstance(size, str)} - {TIME, SEEN}:
+            raise EquivError(f"'{min(unknown)}' has no size; give '{name}' numbers, and '{TIME}' for the streamed axis")
+        if name in hints.inputs and "int" in given.dtype and not given.sources:
+            sources = (guess for guess in guessed if isinstance(guess, Tensor) and guess.sources)
+            source = next(sources, Tensor(range=(0, 2))).model_dump(include={"range", "derived"}, exclude_none=True)
+            return [given.model_copy(update=source)]
+        return [given]
+    parameter = parameters(step).parameters[name]
+    if parameter.default is not inspect.Parameter.empty and not is_first:
+        return [Tensor(constant=parameter.default)]
+    if getattr(parameter.annotation, "__name__", parameter.annotation) in ("int", "float", "bool", "str"):
+        raise EquivError(f"'{name}' is no tensor; give its value, as in --input '{name}={{constant: 1}}'")
+    if not guessed:
+        raise EquivError(f"no layer tells the shape of '{name}'. {_ASK}")
+    return guessed
+
+
+def _find(probe: Probe, options: dict[str, list[Nest]], sizes: tuple[int, ...]) -> Attempt:
+    """Two lengths are tried first, since one alone may fit the wrong axis by chance."""
+    failures = []
+    for chunks in ((size, factor * size, size) for size in sizes for factor in (3, 1)):
+        attempt = search(options, partial(probe.attempt, chunks=chunks))
+        if attempt.error is None:
+            return attempt
+        failures.append(attempt)
+    attempt = max(failures, key=lambda failure: failure.operations)
+    chunk = attempt.chunks[0]
+    shapes = pytree.tree_map_only(Tensor, lambda t: t.constant if t.shape is None else list(t.shape), attempt.guess)
+    tried = ", ".join(f"{name}={shape}".replace("'", "") for name, shape in shapes.items())
+    raise EquivError(
+        f"found no arguments that the model runs on. With {tried} and {TIME}={chunk}:\n{attempt.error}\n{_ASK}"
+    )
+
+
+def _with_optional_state(probe: Probe, found: Attempt, names: list[str]) -> Attempt:
+    """A model that starts from None shows its state in what it returns."""
+    if not names or not isinstance(found.result, tuple | list) or len(found.result) <= len(names):
+        return found
+    first = probe.attempt(found.guess, found.chunks[:1])
+    attempt = probe.attempt(
+        found.guess | dict(zip(names, specs(first.result)[-len(names) :], strict=True)), found.chunks
+    )
+    if attempt.error:
+        raise EquivError(f"the model does not take back the state that it returns:\n{attempt.error}\n{_ASK}")
+    return attempt
+
+
+def _settled(probe: Probe, found: Attempt, hints: Hints) -> Attempt:
+    """A guess may run and still be wrong, so state gets the shape that the model keeps returning."""
+    *_, before, last = found.states
+    steady = {name: nest for name, nest in last.items() if nest == before[name] and name not in hints.state}
+    attempt = probe.attempt(found.guess | steady, found.chunks)
+    return found if attempt.error else attempt
+
+
+def _ragged(probe: Probe, found: Attempt) -> tuple[int, ...]:
+    """The most uneven chunks that run, and that change no shape of state which even chunks keep."""
+    chunk = found.chunks[0]
+    is_steady = found.states[0] == found.states[-1]
+    for chunks in (chunk, 1, 7, 2 * chunk), (chunk, 3 * chunk, chunk, 2 * chunk):
+        attempt = probe.attempt(found.guess, chunks)
+        if not attempt.error and (not is_steady or all(state == found.states[0] for state in attempt.states)):
+            return chunks
+    return ()
+
+
+def _without_source(tensor: Tensor) -> Tensor:
+    """An offset that the model itself advances starts at zero like other state."""
+    return Tensor(shape=tensor.shape, dtype=tensor.dtype) if tensor.derived else tensor
+
+
+def _class_names(layer: nn.Module) -> list[str]:
+    return [getattr(layer, "original_name", ""), *(base.__name__ for base in type(layer).__mro__)]

@@ -1,0 +1,132 @@
+"""From what was learned about a model to a commented case file."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from equiv.case import Model, Tensor
+from equiv.case.fields import Symbol
+from equiv.cli.init.findings import Findings, Nest
+
+STEPS = 20
+_RECURRENT = {"RNN", "LSTM", "GRU"}
+_CELLS = {"RNNCell", "LSTMCell", "GRUCell"}
+
+
+def files(path: Path, model: Model, findings: Findings) -> dict[Path, str]:
+    """The case file and, for nested state that the model has no method to make, a function that makes it."""
+    state, beside = findings.state, {}
+    if isinstance(state, dict) and not all(isinstance(nest, Tensor) for nest in state.values()):
+        source = path.with_name(f"{path.name.partition('.')[0]}_state.py")
+        nest = tuple(state.values()) if len(state) > 1 else next(iter(state.values()))
+        beside = {source: f"import torch\n\n\ndef initial_state():\n    return {_zeros(nest)}\n"}
+        state = f"{source.name}:initial_state"
+    lines = [
+        *_model(model, findings, path.parent),
+        *_tensors(findings, state),
+        *_streams(findings),
+        *_backends(findings),
+    ]
+    return {path: "\n".join(lines) + "\n"} | beside
+
+
+def _model(model: Model, findings: Findings, folder: Path) -> Iterator[str]:
+    factory = model.factory
+    if isinstance(factory, Symbol) and isinstance(factory.source, Path):
+        factory = Symbol(_relative(factory.source, folder), factory.name)
+    keys = {
+        "factory": factory and str(factory),
+        "file": model.file and _relative(model.file, folder),
+        "args": model.args,
+        "weights": model.weights and _relative(Path(model.weights), folder),
+        "method": model.method != "forward" and model.method,
+        "reset": findings.reset,
+    }
+    yield from ("# Paths are relative to this file.", "model:")
+    yield from (f"  {key}: {_flow(value)}" for key, value in keys.items() if value)
+    if factory and not model.weights:
+        yield "  # weights: checkpoint.pt  # Otherwise, whatever the factory gives under a fixed seed."
+
+
+def _tensors(findings: Findings, state: dict[str, Tensor] | str) -> Iterator[str]:
+    yield "\n# In call order. Values are random unless an input has a `range`, a `constant` or a `file`."
+    yield from _mapping("inputs", findings.inputs)
+    if state:
+        yield "\n# Each backend carries its own state from step to step, and all of it is compared."
+        yield from [f"state: {_flow(state)}"] if isinstance(state, str) else _mapping("state", state)
+    if findings.sizes:
+        yield f"sizes: {_flow(findings.sizes)}"
+    taken = {*findings.inputs, *(() if isinstance(state, str) else state)}
+    stem = "y" if not any(name.startswith("y") for name in taken) else "result"
+    names = [stem] if findings.outputs == 1 else [f"{stem}{index}" for index in range(findings.outputs)]
+    yield from ("\n# Your names for the returned tensors that are not state.", f"outputs: {_flow(names)}")
+
+
+def _streams(findings: Findings) -> Iterator[str]:
+    if findings.chunk is None:
+        yield from ("\n# Each step draws new inputs.", "schedules:", f"  steady: {{steps: {STEPS}}}")
+        return
+    yield from ("\n# How the `time` axis is cut into steps. Each schedule is a test on each backend.", "schedules:")
+    yield f"  steady: {{chunk: {findings.chunk}, steps: {STEPS}}}"
+    if findings.ragged:
+        ragged = f"ragged: {{chunks: {_flow(list(findings.ragged))}}}"
+        if _can_vary(findings):
+            yield f"  {ragged}"
+        else:
+            yield f"  # {ragged}  # Neither ONNX exporter can vary the length of both an RNN and MultiheadAttention."
+    yield "# whole: true  # Also check that the streamed outputs, joined, equal one call on the whole signal."
+
+
+def _backends(findings: Findings) -> Iterator[str]:
+    yield from (
+        "\n# `torch` always runs. A backend that is not installed is skipped: see `equiv backends`.",
+        "backends:",
+    )
+    if findings.layers & _RECURRENT and findings.ragged and _can_vary(findings):
+        yield "  onnxruntime: {exporter: torchscript}  # The default exporter freezes the length of an RNN's output."
+    else:
+        yield "  onnxruntime:"
+    if cells := findings.layers & _CELLS:
+        yield f"  # ncnn:  # It has no {min(cells)}. Write the cell out in plain operations to use it."
+    else:
+        yield "  ncnn:"
+    yield "  coreml:  # Apple's runtime, on macOS."
+    yield "  coreml-mil:  # The converted Core ML program, interpreted."
+
+
+def _can_vary(findings: Findings) -> bool:
+    return not (findings.layers & _RECURRENT and "MultiheadAttention" in findings.layers)
+
+
+def _mapping(key: str, tensors: dict[str, Tensor]) -> Iterator[str]:
+    yield f"{key}:"
+    for name, tensor in tensors.items():
+        keys = tensor.model_dump(mode="json", by_alias=True, exclude_unset=True)
+        if "range" in keys and "int" in tensor.dtype:
+            keys["range"] = [int(end) for end in keys["range"]]
+        ordered = {key: keys[key] for key in ("shape", "dtype") if key in keys} | keys
+        yield f"  {_flow(name)}: {_flow(ordered)}"
+
+
+def _zeros(nest: Nest) -> str:
+    if isinstance(nest, Tensor):
+        return f"torch.zeros({nest.shape}{'' if nest.dtype == 'float32' else f', dtype=torch.{nest.dtype}'})"
+    if isinstance(nest, dict):
+        return "{" + ", ".join(f"{key!r}: {_zeros(part)}" for key, part in nest.items()) + "}"
+    parts = ", ".join(map(_zeros, nest))
+    return f"[{parts}]" if isinstance(nest, list) else f"({parts}{',' * (len(nest) == 1)})"
+
+
+def _flow(value: Any) -> str:
+    text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=10_000)
+    return text.removesuffix("...\n").strip()
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path, folder)).as_posix()
+    except ValueError:  # Windows has no path from one drive to another.
+        return path.as_posix()
