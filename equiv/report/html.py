@@ -51,6 +51,7 @@ def render(run: Run, baseline: Run | None = None) -> str:
         "run": run,
         "matrix": matrix,
         "cases": {case: list(_rows(cells)) for case, cells in matrix.rows.items()},
+        "several_folders": len({case.rpartition("/")[0] for case in matrix.rows}) > 1,
         "items": items,
         "changes": None if baseline is None else changes(run, baseline),
         "style": Markup(_asset("style.css")),

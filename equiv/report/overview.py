@@ -140,7 +140,8 @@ def remarks(run: Run) -> dict[str, list[Remark]]:
 def _subject(results: Sequence[Result], with_platforms: bool) -> str:
     def listed(names: Iterable[str], noun: str) -> str:
         distinct = list(dict.fromkeys(names))
-        return ", ".join(distinct) if len(distinct) <= 3 else count(len(distinct), noun)
+        joined = ", ".join(distinct)
+        return joined if len(distinct) == 1 or len(joined) <= 50 else count(len(distinct), noun)
 
     if len({item_id(result) for result in results}) == 1:
         subject = item_id(results[0])

@@ -50,7 +50,7 @@ def multiple(used: float, times: str = "x") -> str:
         return f"<0.01{times}"
     if used < 10:
         return f"{max(used, 1.01) if used > 1 else used:.2f}{times}"
-    return f"{used:,.0f}{times}" if used < 1e6 else f"{used:.0e}{times}"
+    return f"{used:,.0f}{times}" if used < 1e6 else f"{used:.1e}{times}".replace("e+0", "e")
 
 
 def share(fraction: float) -> str:

@@ -98,7 +98,7 @@ function levelAxis(levels, top, bottom) {
     if (!isPlottable(level)) return level < 0 ? bottom : top;
     return from + ((to - from) * (level / LEVELS_PER_DECADE - low)) / (high - low);
   };
-  const ticks = lanes.map((level) => [level, level < 0 ? "0" : "NaN, inf"]);
+  const ticks = lanes.map((level) => [level, level < 0 ? "0" : "inf"]);
   for (let decade = high; decades.length && decade >= low; decade -= Math.ceil((high - low) / 6)) {
     ticks.push([decade * LEVELS_PER_DECADE, decade ? `1e${decade}` : "1"]);
   }
