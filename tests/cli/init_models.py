@@ -69,6 +69,16 @@ class Cell(nn.Module):
         return h.relu(), h
 
 
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru, self.layer = nn.GRU(4, 4, batch_first=True), nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+
+    def forward(self, x, h):
+        y, h = self.gru(x, h)
+        return self.layer(y), h
+
+
 class Hidden(nn.Module):
     def __init__(self):
         super().__init__()

@@ -51,6 +51,12 @@ def test_the_models_own_state_and_vocabulary():
     assert case["inputs"] == {"tokens": {"shape": [1, "time"], "dtype": "int64", "range": [0, 50]}}
 
 
+def test_settings_avoid_the_converters_known_limits():
+    assert written("net.py:StackedLSTM")["backends"]["onnxruntime"] == {"exporter": "torchscript"}
+    assert written("net.py:Cell", "--force")["backends"] == {"onnxruntime": None}
+    assert list(written("net.py:Attending", "--force")["schedules"]) == ["steady"]
+
+
 def test_hidden_state_is_reset():
     assert written("net.py:Hidden")["model"]["reset"] == "reset_states"
 
@@ -73,6 +79,7 @@ def test_arguments_and_weights():
     assert case["state"]["h"]["shape"] == [2, 1, 9]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_torchscript_file():
     torch.jit.script(torch.nn.Linear(3, 2)).save("linear.pt")
     assert written("linear.pt", "--input", "input=1,time,3")["model"] == {"file": "linear.pt"}

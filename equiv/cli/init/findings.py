@@ -29,5 +29,5 @@ class Findings:
     """None if no input has a time axis."""
     ragged: tuple[int, ...]
     """Uneven chunks that the model takes, if any."""
-    layers: frozenset[str]
-    """The names of the model's layer classes and of their bases."""
+    operations: frozenset[str]
+    """The torch functions that a step calls, by name."""

@@ -26,22 +26,23 @@ Pairing = Callable[[torch.Tensor, torch.Tensor], bool]
 class Attempt:
     guess: Guess
     chunks: Sequence[int]
-    operations: int = 0
-    """How many ran. Of two failures, the one that got further is nearer the truth."""
+    operations: list[str] = field(default_factory=list)
+    """Those that ran. Of two failures, the one that got further is nearer the truth."""
     error: str | None = None
     result: Any = None
     states: list[Guess] = field(default_factory=list)
     """The state after each step, by argument."""
 
 
-class _Counting(TorchFunctionMode):
+class _Watching(TorchFunctionMode):
     def __init__(self, attempt: Attempt) -> None:
         super().__init__()
         self._attempt = attempt
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self._attempt.operations += isinstance(result, torch.Tensor | tuple) and not isinstance(result, torch.Size)
+        if isinstance(result, torch.Tensor | tuple) and not isinstance(result, torch.Size):
+            self._attempt.operations.append(getattr(func, "__name__", "").partition(".")[0])
         return result
 
 
@@ -72,7 +73,7 @@ class Probe:
         for index, chunk in enumerate(attempt.chunks):
             offset = sum(attempt.chunks[:index])
             arguments = {name: _values(nest, chunk, offset) for name, nest in attempt.guess.items()} | state
-            with torch.no_grad(), _Counting(attempt):
+            with torch.no_grad(), _Watching(attempt):
                 attempt.result = self._step(*arguments.values())
             results = [tensor for _, tensor in leaves(attempt.result, "the model's result")]
             if not results or not results[0].numel():

@@ -31,8 +31,8 @@ def search(options: Mapping[str, Sequence[Nest]], attempt: Callable[[Guess], Att
         outcome = attempt({name: options[name][index] for name, index in zip(options, choice, strict=True)})
         if outcome.error is None:
             return outcome
-        heapq.heappush(frontier, (-outcome.operations, len(tried), choice))
-        if furthest is None or outcome.operations > furthest.operations:
+        heapq.heappush(frontier, (-len(outcome.operations), len(tried), choice))
+        if furthest is None or len(outcome.operations) > len(furthest.operations):
             furthest = outcome
         if len(tried) == MAX_ATTEMPTS or time.monotonic() > deadline:
             break

@@ -52,7 +52,7 @@ def study(outline: Case, hints: Hints) -> Findings:
         outputs=len(leaves(found.result, "the model's result")) - len(pytree.tree_leaves(state)),
         chunk=found.chunks[0] if is_streamed else None,
         ragged=_ragged(probe, found) if is_streamed else (),
-        layers=frozenset(name for layer in model.modules() for name in _class_names(layer)),
+        operations=frozenset([*found.operations, *_scripted_operations(step)]),
     )
 
 
@@ -126,7 +126,7 @@ def _find(probe: Probe, options: dict[str, list[Nest]], sizes: tuple[int, ...]) 
         if attempt.error is None:
             return attempt
         failures.append(attempt)
-    attempt = max(failures, key=lambda failure: failure.operations)
+    attempt = max(failures, key=lambda failure: len(failure.operations))
     chunk = attempt.chunks[0]
     shapes = pytree.tree_map_only(Tensor, lambda t: t.constant if t.shape is None else list(t.shape), attempt.guess)
     tried = ", ".join(f"{name}={shape}".replace("'", "") for name, shape in shapes.items())
@@ -172,5 +172,6 @@ def _without_source(tensor: Tensor) -> Tensor:
     return Tensor(shape=tensor.shape, dtype=tensor.dtype) if tensor.derived else tensor
 
 
-def _class_names(layer: nn.Module) -> list[str]:
-    return [getattr(layer, "original_name", ""), *(base.__name__ for base in type(layer).__mro__)]
+def _scripted_operations(step: Any) -> list[str]:
+    """TorchScript runs out of the probe's sight."""
+    return re.findall(r"aten::(\w+)", str(getattr(step, "inlined_graph", "")))

@@ -12,8 +12,8 @@ from equiv.case.fields import Symbol
 from equiv.cli.init.findings import Findings, Nest
 
 STEPS = 20
-_RECURRENT = {"RNN", "LSTM", "GRU"}
-_CELLS = {"RNNCell", "LSTMCell", "GRUCell"}
+_RECURRENT = {"lstm", "gru", "rnn_tanh", "rnn_relu"}
+_CELLS = {"lstm_cell", "gru_cell"}
 
 
 def files(path: Path, model: Model, findings: Findings) -> dict[Path, str]:
@@ -47,6 +47,9 @@ def _model(model: Model, findings: Findings, folder: Path) -> Iterator[str]:
     }
     yield from ("# Paths are relative to this file.", "model:")
     yield from (f"  {key}: {_flow(value)}" for key, value in keys.items() if value)
+    if findings.reset:
+        yield "  # A converted graph forgets what the model keeps in attributes. If the backends fail from step 1, give"
+        yield "  # each a `model` variant that takes and returns that state, and declare it under the backend's `state`."
     if factory and not model.weights:
         yield "  # weights: checkpoint.pt  # Otherwise, whatever the factory gives under a fixed seed."
 
@@ -85,20 +88,18 @@ def _backends(findings: Findings) -> Iterator[str]:
         "\n# `torch` always runs. A backend that is not installed is skipped: see `equiv backends`.",
         "backends:",
     )
-    if findings.layers & _RECURRENT and findings.ragged and _can_vary(findings):
+    if findings.operations & _RECURRENT and findings.ragged and _can_vary(findings):
         yield "  onnxruntime: {exporter: torchscript}  # The default exporter freezes the length of an RNN's output."
     else:
         yield "  onnxruntime:"
-    if cells := findings.layers & _CELLS:
-        yield f"  # ncnn:  # It has no {min(cells)}. Write the cell out in plain operations to use it."
-    else:
-        yield "  ncnn:"
-    yield "  coreml:  # Apple's runtime, on macOS."
-    yield "  coreml-mil:  # The converted Core ML program, interpreted."
+    traced = ["ncnn:", "coreml:  # Apple's runtime, on macOS.", "coreml-mil:  # The Core ML program, interpreted."]
+    if findings.operations & _CELLS:
+        yield "  # These cannot convert LSTMCell or GRUCell. To use them, write the cell out in plain operations."
+    yield from (f"  # {line}" if findings.operations & _CELLS else f"  {line}" for line in traced)
 
 
 def _can_vary(findings: Findings) -> bool:
-    return not (findings.layers & _RECURRENT and "MultiheadAttention" in findings.layers)
+    return not (findings.operations & _RECURRENT and "multi_head_attention_forward" in findings.operations)
 
 
 def _mapping(key: str, tensors: dict[str, Tensor]) -> Iterator[str]:
