@@ -1,0 +1,105 @@
+"""From how far each tap is off to the module that is at fault."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from equiv.compare import Comparison
+from equiv.diagnose.taps import Call, Tap
+from equiv.records.results import Diagnosis, TensorResult
+from equiv.records.tensors import Arrays, Precision, Step
+
+Reading = Mapping[str, TensorResult]
+"""By name, each tap that could be compared."""
+
+CLEAR = 8.0
+"""This many times its limit is a fault, however much further off the results are."""
+WELL_WITHIN = 0.5
+
+
+def read(step: Step, actual: Arrays, precision: Precision) -> Reading:
+    """Hold the tensors that both sides have to their noise floors. Runtimes add and drop axes of size 1."""
+    paired = {}
+    for name in step.expected.keys() & actual.keys():
+        wanted, got = step.expected[name], actual[name]
+        paired[name] = got.reshape(wanted.shape) if np.squeeze(got).shape == np.squeeze(wanted).shape else got
+    comparison = Comparison(dict.fromkeys(paired, "state"), {}, precision, 1, allow_nan=True)
+    comparison.add(step, paired)
+    return {tensor.name: tensor for tensor in comparison.tensors()}
+
+
+def excess(reading: Reading) -> dict[str, float]:
+    return {name: tensor.tolerance_used for name, tensor in reading.items()}
+
+
+def worst_result(taps: Sequence[Tap], reading: Reading) -> float:
+    return max((reading[tap.name].tolerance_used for tap in taps if tap.is_result and tap.name in reading), default=0)
+
+
+def first_fault(taps: Sequence[Tap], excesses: Mapping[str, float], threshold: float = 1.0) -> Tap | None:
+    """The first tap over the threshold, leaving out those inside a call whose outputs all came out right."""
+    outputs: dict[Call, float] = {}
+    for tap in taps:
+        if tap.side == "output" and not tap.is_result:
+            outputs[tap.call] = max(outputs.get(tap.call, 0), excesses.get(tap.name, math.inf))
+    harmless = {call for call, worst in outputs.items() if worst < WELL_WITHIN}
+    faults = (tap for tap in taps if excesses.get(tap.name, 0) > threshold)
+    return next((tap for tap in faults if harmless.isdisjoint(tap.author.lineage())), None)
+
+
+def blame(taps: Sequence[Tap], reading: Reading, root: Path) -> Diagnosis:
+    """Some result must be over its limit."""
+    # Among hundreds of tensors, one that is barely over its limit does not explain results that are far over theirs.
+    threshold = min(math.sqrt(worst_result(taps, reading)), CLEAR)
+    culprit = first_fault(taps, excess(reading), threshold)
+    assert culprit
+    notes = [_finding(culprit, taps, reading[culprit.name], root), *_doubts(culprit, taps, reading, root)]
+    return Diagnosis(module=culprit.author.path, source=culprit.author.source(root), notes=tuple(notes))
+
+
+def describe(call: Call, taps: Sequence[Tap]) -> str:
+    """Such as "'layers.1.norm' (LayerNorm, call 2 of 3)"."""
+    calls = {tap.call.number for tap in taps if (tap.call.path, tap.call.method) == (call.path, call.method)}
+    kind = call.kind if call.method == "forward" else f"{call.kind}.{call.method}"
+    return f"{call} ({kind}, call {call.number + 1} of {max(calls) + 1})" if any(calls) else f"{call} ({kind})"
+
+
+def stretch(culprit: Tap, taps: Sequence[Tap], root: Path) -> str:
+    """Which part of its author's own code led to this tensor, if the author calls other modules."""
+    earlier = [tap.call for tap in taps[: taps.index(culprit)] if tap.side == "output"]
+    previous = next((call for call in reversed(earlier) if call.caller is culprit.author), None)
+    borders = {"after": previous, "before": culprit.call if culprit.side == "input" else None}
+    phrases = [
+        f"{word} it calls {call}" + (f" ({call.site.below(root)})" if call.site else "")
+        for word, call in borders.items()
+        if call
+    ]
+    return f", in its own code {' and '.join(phrases)}" if phrases else ""
+
+
+def _finding(culprit: Tap, taps: Sequence[Tap], result: TensorResult, root: Path) -> str:
+    if culprit.is_result:
+        tensor = f"'{culprit.name}'"
+    else:
+        tensor = f"its output {culprit.position}" if culprit.side == "output" else f"what it passes to {culprit.call}"
+    return (
+        f"{describe(culprit.author, taps)} gets inputs that agree and goes wrong{stretch(culprit, taps, root)}. "
+        f"First off is {tensor}: {result.problem}."
+    )
+
+
+def _doubts(culprit: Tap, taps: Sequence[Tap], reading: Reading, root: Path) -> list[str]:
+    doubts, earlier = [], taps[: taps.index(culprit)]
+    unread = [tap for tap in earlier if tap.name not in reading and not (tap.is_repeat or tap.is_result)]
+    if near := [tap for tap in unread if culprit.author in tap.call.lineage()]:
+        doubts.append(
+            f"{len(near)} tensor(s) in or just before it could not be compared, such as an {near[0].side} of "
+            f"{near[0].call}, so the fault may lie there."
+        )
+    if culprit.author.is_scripted:
+        doubts.append("It is TorchScript, so its parts cannot be watched.")
+    if (lesser := first_fault(taps, excess(reading))) and lesser.author is not culprit.author:
+        doubts.append(f"Before that, {describe(lesser.author, taps)} is slightly off: {reading[lesser.name].problem}.")
+    return doubts

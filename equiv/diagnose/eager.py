@@ -1,0 +1,120 @@
+"""The PyTorch side of placing a fault: what every tap should hold, and how far rounding can move it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+
+from equiv.backends import Declared, Session
+from equiv.calibrate import calibrate
+from equiv.case import Case
+from equiv.diagnose.taps import Tap
+from equiv.diagnose.tracing import Trace
+from equiv.isolation.child import counted
+from equiv.records.tensors import Arrays, Precision, Signature, Step
+from equiv.reference import Reference
+from equiv.reference.building import seed_everything
+from equiv.reference.flat import FlatModule
+from equiv.reference.runner import call, to_numpy, to_torch
+from equiv.stream.loop import run
+from equiv.stream.recording import Recording
+from equiv.trial import Stream, Workshop
+
+
+def private(workshop: Workshop) -> Workshop:
+    """With a model of its own, so that nothing done to it here can reach a verdict."""
+    return workshop.keep("diagnosis", None, lambda: Workshop(workshop.case, workshop.scratch))
+
+
+class EagerSession(Session):
+    """The module that would be converted, in place of what it is converted to."""
+
+    def __init__(self, module: FlatModule, signature: Signature, seed: int) -> None:
+        self._module = module
+        self._seed = seed
+        self.inputs = {port.name: Declared() for port in signature.inputs}
+        self.outputs = [port.name for port in signature.outputs]
+        self.last_feed: Arrays = {}
+
+    def reset(self) -> None:
+        seed_everything(self._seed)
+        self._module.reset_stream()
+
+    def run(self, feed: Arrays) -> Arrays:
+        self.last_feed = feed
+        return dict(zip(self.outputs, call(self._module, feed.values()), strict=True))
+
+
+@dataclass(frozen=True)
+class Watch:
+    """One step of a model, with all its taps."""
+
+    taps: tuple[Tap, ...]
+    tensors: Arrays
+
+
+def watch(module: FlatModule, feed: Arrays, results: Sequence[str]) -> Watch:
+    trace = Trace(module)
+    with torch.no_grad():
+        outputs = trace.run(to_torch(feed.values()))
+    tensors = trace.tensors() | {
+        Tap(name, trace.root, "output", position): output
+        for position, (name, output) in enumerate(zip(results, outputs, strict=True))
+    }
+    return Watch(tuple(tensors), {tap.name: to_numpy(tensor) for tap, tensor in tensors.items()})
+
+
+class Watched(Reference):
+    """A reference whose results are its taps, at the last of some steps. Each step is fed all its arguments."""
+
+    def __init__(self, case: Case, module: FlatModule, results: Sequence[str], feeds: Sequence[Arrays]) -> None:
+        self.case, self.module, self.state = case, module, ()
+        self._results = results
+        self._feeds = feeds
+        self._step = 0
+        self._last = Watch((), {})
+
+    def reset(self) -> None:
+        super().reset()
+        self._step = 0
+
+    def __call__(self, arguments: Arrays, /) -> Arrays:
+        self._step += 1
+        if self._step < len(self._feeds):
+            call(self.module, arguments.values())
+            return {}
+        self._last = watch(self.module, arguments, self._results)
+        return self._last.tensors
+
+    def once(self) -> Watch:
+        for _ in counted(run(self, self._feeds)):
+            pass
+        return self._last
+
+    def calibrated(self, workshop: Workshop, precision: Precision) -> tuple[tuple[Tap, ...], Step]:
+        watched = self.once()
+        steps = [*(Step(feed, {}) for feed in self._feeds[:-1]), Step(self._feeds[-1], watched.tensors)]
+        recording = Recording.write(workshop.new_path(), steps, ())
+        *_, floors = calibrate(lambda: self, recording, precision, thorough=False)
+        recording.path.unlink()
+        return watched.taps, Step(self._feeds[-1], watched.tensors, {precision: floors})
+
+
+def reference_calls(reference: Reference, stream: Stream, steps: range) -> Iterator[Arrays]:
+    for arguments in islice(stream.recording.calls(), steps.start, steps.stop):
+        yield {name: arguments[name] for name in (*reference.inputs, *reference.state)}
+
+
+def hides_state(reference: Reference, stream: Stream, step: int) -> bool:
+    """Whether this step's results depend on earlier calls other than through its arguments."""
+
+    def results_after(first: int) -> Arrays:
+        results: Arrays = {}
+        for _, results in counted(run(reference, reference_calls(reference, stream, range(first, step + 1)))):  # noqa: B007
+            pass
+        return results
+
+    streamed, alone = results_after(0), results_after(step)
+    return not all(np.array_equal(streamed[name], alone[name], equal_nan=True) for name in streamed)

@@ -1,0 +1,89 @@
+"""Finding the innermost module whose inputs agree and whose output does not."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from equiv.diagnose import jobs
+from equiv.diagnose.blame import Reading, blame, worst_result
+from equiv.diagnose.inquiry import Inquiry, gist
+from equiv.diagnose.taps import Call, Tap
+from equiv.records.errors import EquivError, StageError
+from equiv.records.tensors import Port
+from equiv.trial import Entry, Stream
+from equiv.trial.conversion import Plan
+
+MOST_CONVERSIONS = 3
+PLAIN_RANK = 4
+
+
+def place_in_variant(inquiry: Inquiry, entry: Entry, plan: Plan, stream: Stream, steps: range) -> None:
+    """The fault is there before any conversion, so PyTorch alone can find it."""
+    trial = inquiry.trial
+    taps, own, reading = trial.with_reference(jobs.read_variant, entry, plan, stream, steps)
+    _require_fault(taps, reading, steps)
+    inner = [tap for tap in taps if not tap.is_result]
+    if inner and not any(tap.name in reading for tap in inner):
+        raise EquivError("the variant and the reference have no module in common that they call alike")
+    found = blame(taps, reading, trial.case.root)
+    # The code to read is the variant's.
+    calls = [tap.call for tap in own if tap.call.path == found.module]
+    inquiry.add(replace(found, source=calls[-1].source(trial.case.root)) if calls else found)
+
+
+def place_in_conversion(inquiry: Inquiry, entry: Entry, plan: Plan, stream: Stream, steps: range) -> None:
+    trial = inquiry.trial
+    expected = trial.with_reference(jobs.expect, entry, plan, stream, steps)
+    original = jobs.Artifact(trial.convert(entry).artifact, plan.graph.signature, {})
+    reading = trial.with_runtime(jobs.read_backend, entry, original, expected.recording)
+    _require_fault(expected.taps, reading, steps)
+    if not all(tap.is_result for tap in expected.taps):
+        reading = _read_exposed(inquiry, entry, plan, expected)
+    inquiry.add(blame(expected.taps, reading, trial.case.root))
+
+
+def _require_fault(taps: Sequence[Tap], reading: Reading, steps: range) -> None:
+    if worst_result(taps, reading) <= 1:
+        raise EquivError(f"by itself, step {steps[-1]} is within what rounding explains, so no module stands out")
+
+
+def _read_exposed(inquiry: Inquiry, entry: Entry, plan: Plan, expected: jobs.Expectation) -> Reading:
+    """Expose as many taps as the backend can return while the fault still shows."""
+    trial, ports = inquiry.trial, expected.ports
+    taps = [tap for tap in expected.taps if tap.name in ports and not (tap.is_result or tap.is_repeat)]
+    taps = [tap for tap in taps if _is_portable(ports[tap.name])]
+    obstacle, vanished = "no tensor inside the model can be exposed", False
+    for _ in range(MOST_CONVERSIONS):
+        if not taps:
+            break
+        inquiry.check_clock()
+        try:
+            artifact = trial.with_reference(jobs.expose, entry, plan, taps, [ports[tap.name] for tap in taps])
+            reading = trial.with_runtime(jobs.read_backend, entry, artifact, expected.recording)
+        except StageError as error:
+            obstacle = f"with its inner tensors exposed, the model fails at the stage '{error.stage}': {gist(error)}"
+            plain = [tap for tap in taps if _is_plain(ports[tap.name])]
+            taps = plain if len(plain) < len(taps) else _outer(taps)
+            continue
+        if worst_result(expected.taps, reading) > 1:
+            if vanished:
+                inquiry.note("Exposing every module makes the mismatch vanish, so a fusion of modules is at fault.")
+            return reading
+        obstacle = "exposing the modules' tensors makes the mismatch vanish, so a fusion across modules is at fault"
+        taps, vanished = _outer(taps), True
+    raise EquivError(obstacle)
+
+
+def _is_portable(port: Port) -> bool:
+    return np.dtype(port.dtype).kind in "fiub" and all(port.shape)
+
+
+def _is_plain(port: Port) -> bool:
+    return port.dtype == "float32" and 1 <= len(port.shape) <= PLAIN_RANK
+
+
+def _outer(taps: Sequence[Tap]) -> list[Tap]:
+    """Without those of the innermost calls."""
+    callers: set[Call | None] = {tap.call.caller for tap in taps}
+    return [tap for tap in taps if tap.call in callers]

@@ -1,0 +1,161 @@
+"""Running a model while keeping the tensors that cross its modules' borders, eagerly or under an exporter.
+
+Forward hooks will not do: streaming models call their parts through methods such as `streaming_forward`.
+"""
+
+import dataclasses
+import inspect
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import wraps
+from pathlib import Path
+from traceback import walk_stack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import equiv
+from equiv.diagnose.taps import Call, Line, Side, Tap
+from equiv.reference.flat import FlatModule
+
+CALL = "_call_impl"
+"""What `module(...)` runs: `forward`, and the hooks around it."""
+PLUMBING = tuple(f"{Path(inspect.getfile(package)).parent}{os.sep}" for package in (torch, equiv))
+
+
+class Trace:
+    """One step of a model. With `only`, it keeps no more than those taps need."""
+
+    def __init__(self, module: FlatModule, only: Collection[Tap] | None = None) -> None:
+        self._module = module
+        self._only = None if only is None else {_address(tap.call, tap.side, tap.position) for tap in only}
+        self.root = Call("", type(module.model).__name__, module.method, definition=_definition(module.step))
+        self._current = self.root
+        self._calls = Counter[tuple[str, str]]()
+        self._kept: list[tuple[Tap, Tensor]] = []
+        self._seen: dict[tuple[int, int], Tensor] = {}
+
+    def run(self, arguments: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        for tensor in arguments:
+            self._remember(tensor)
+        with ExitStack() as stack:
+            stack.enter_context(_without_fused_attention())
+            for path, part in self._module.model.named_modules():
+                if path and "parametrizations" not in path.split("."):  # Those compute weights.
+                    for name in _methods(part):
+                        stack.enter_context(_replaced(part, name, self._watched(path, part, name)))
+            return self._module(*arguments)  # type: ignore[no-any-return]
+
+    def tensors(self) -> dict[Tap, Tensor]:
+        """In the order in which they appeared."""
+        return {
+            dataclasses.replace(tap, name=f"{tap.name} in {self._calls[tap.call.path, tap.call.method]} calls"): tensor
+            for tap, tensor in self._kept
+        }
+
+    def _watched(self, path: str, part: nn.Module, name: str) -> Callable[..., Any]:
+        original = getattr(part, name)
+        method = "forward" if name == CALL else name
+
+        @wraps(original)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            if self._current.path == path:
+                return original(*args, **kwargs)
+            caller = self._current
+            self._current = call = self._enter(path, part, method)
+            try:
+                self._keep(call, "input", (args, kwargs))
+                result = original(*args, **kwargs)
+                self._keep(call, "output", result)
+                return result
+            finally:
+                self._current = caller
+
+        return watched
+
+    def _enter(self, path: str, part: nn.Module, method: str) -> Call:
+        number = self._calls[path, method]
+        self._calls[path, method] += 1
+        is_scripted = isinstance(part, torch.jit.ScriptModule)
+        definition = None if is_scripted else _definition(getattr(type(part), method))
+        return Call(path, part._get_name(), method, number, self._current, definition, _site(), is_scripted)
+
+    def _keep(self, call: Call, side: Side, tree: Any) -> None:
+        tensors = list(_tensors(tree))
+        for position, tensor in enumerate(tensors):
+            is_repeat = self._remember(tensor) and side == "input"
+            address = _address(call, side, position)
+            if self._only is None or address in self._only:
+                # A copy, as later code may write to the original.
+                self._kept.append((Tap(f"{address} of {len(tensors)}", call, side, position, is_repeat), tensor.clone()))
+
+    def _remember(self, tensor: Tensor) -> bool:
+        """Whether it has been seen with this very content. Holding on to it keeps its id unique."""
+        key = id(tensor), 0 if tensor.is_inference() else tensor._version
+        known = key in self._seen
+        self._seen[key] = tensor
+        return known
+
+
+def _address(call: Call, side: Side, position: int) -> str:
+    return f"{call.path}.{call.method} #{call.number}: {side} {position}"
+
+
+def _tensors(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        if tree.layout == torch.strided and not (tree.is_nested or tree.is_quantized or tree.is_meta):
+            yield tree
+    elif isinstance(tree, list | tuple | Mapping):
+        for branch in tree.values() if isinstance(tree, Mapping) else tree:
+            yield from _tensors(branch)
+    elif dataclasses.is_dataclass(tree):
+        yield from _tensors([getattr(tree, field.name, None) for field in dataclasses.fields(tree)])
+
+
+def _methods(part: nn.Module) -> set[str]:
+    if isinstance(part, torch.jit.ScriptModule):
+        return {CALL}
+    own = [kind for kind in type(part).__mro__ if not kind.__module__.startswith("torch.")]
+    names = {name for kind in own for name in vars(kind) if not name.startswith("__")}
+    return {CALL, "forward", *(name for name in names if inspect.isfunction(inspect.getattr_static(part, name)))}
+
+
+@contextmanager
+def _replaced(part: nn.Module, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    attributes = vars(part)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = method
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)
+
+
+@contextmanager
+def _without_fused_attention() -> Iterator[None]:
+    """On their fast path, PyTorch's Transformer layers call none of their parts."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
+
+
+def _definition(method: Any) -> Line | None:
+    code = getattr(inspect.unwrap(method.forward if isinstance(method, nn.Module) else method), "__code__", None)
+    return Line(code.co_filename, code.co_firstlineno) if code and not code.co_filename.startswith(PLUMBING) else None
+
+
+def _site() -> Line | None:
+    for frame, number in walk_stack(sys._getframe()):
+        if frame.f_code is FlatModule.forward.__code__:
+            break
+        if not frame.f_code.co_filename.startswith(PLUMBING):
+            return Line(frame.f_code.co_filename, number)
+    return None
