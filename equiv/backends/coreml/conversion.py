@@ -1,5 +1,6 @@
 """From a PyTorch module to an .mlpackage."""
 
+import shutil
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -71,6 +72,8 @@ def convert(program: Program, path: Path, precision: Precision, target: str, opt
     links = Links(inputs=link(signature.inputs, description.input), outputs=link(signature.outputs, description.output))
     model.user_defined_metadata[METADATA_KEY] = links.model_dump_json()
     model.save(str(path))
+    # coremltools would keep its temporary copy until the worker exits, and for ever if the worker is killed.
+    shutil.rmtree(model.package_path)
 
 
 def trace(program: Program) -> Any:
@@ -82,6 +85,7 @@ def trace(program: Program) -> Any:
     try:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"`torch\.jit\.\w+` is deprecated")
+            torch.jit.TracerWarning.ignore_lib_warnings()  # type: ignore[attr-defined]
             return torch.jit.trace(module, example, check_trace=False)
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
@@ -96,7 +100,8 @@ def input_type(port: Port) -> Any:
     for axis, (least, greatest) in port.dynamic.items():
         size = port.shape[axis]
         shape[axis] = ct.RangeDim(min(least, size), max(greatest, size), default=size)
-    return ct.TensorType(port.name, shape, interface_dtype(port))
+    # Outputs are named after the model's local variables, and one that shares an input's name is an error.
+    return ct.TensorType(f"equiv_{port.name}", shape, interface_dtype(port))
 
 
 def pipeline(optimize: bool) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import coremltools as ct
 from coremltools.converters.mil.frontend.milproto.load import load
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from equiv.backends.coreml.features import Feature
 from equiv.backends.coreml.links import METADATA_KEY, Links

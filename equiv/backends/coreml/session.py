@@ -1,6 +1,5 @@
 """The boundary between named arrays and a Core ML model, whichever engine runs it."""
 
-from collections.abc import Iterable
 from typing import Protocol
 
 from equiv.backends.contract import Declared, Session
@@ -8,7 +7,7 @@ from equiv.backends.coreml.features import Feature
 from equiv.backends.coreml.links import Link, Links
 from equiv.backends.coreml.package import Package
 from equiv.records.errors import EquivError
-from equiv.records.tensors import Arrays, Port, Signature, next_name
+from equiv.records.tensors import Arrays, Signature, next_name
 
 
 class Engine(Protocol):
@@ -41,24 +40,18 @@ class PackageSession(Session):
 
 
 def own_links(package: Package, signature: Signature) -> Links:
-    """A ready-made model keeps its names. The signature only tells what Core ML could not express."""
+    """A ready-made model keeps its names. The signature only tells the ranks and types that Core ML cannot express."""
     next_state = {next_name(name): feature for name, feature in package.state.items()}
     if clash := next_state.keys() & package.outputs:
         raise EquivError(f"'{min(clash)}' names both an output and the next value of a state; rename the output.")
-    inputs = package.inputs | package.state
-    scalars = {port.name for port in signature.inputs if not port.shape}
+
+    def as_it_is(name: str, feature: Feature) -> Link:
+        return Link(name=name, feature=name, dtype=feature.dtype)
+
+    expected = {port.name: Link.of(port, port.name) for port in signature.outputs}
     return Links(
-        inputs=tuple(
-            Link(name=name, feature=name, dtype=feature.dtype, is_scalar=name in scalars and feature.shape == (1,))
-            for name, feature in inputs.items()
+        inputs=tuple(as_it_is(*entry) for entry in (package.inputs | package.state).items()),
+        outputs=tuple(
+            expected.get(name) or as_it_is(name, feature) for name, feature in (package.outputs | next_state).items()
         ),
-        outputs=output_links(package.outputs | next_state, signature.outputs),
-    )
-
-
-def output_links(features: dict[str, Feature], expected: Iterable[Port]) -> tuple[Link, ...]:
-    ports = {port.name: port for port in expected}
-    return tuple(
-        Link.of(ports[name], name) if name in ports else Link(name=name, feature=name, dtype=feature.dtype)
-        for name, feature in features.items()
     )

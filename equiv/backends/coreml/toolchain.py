@@ -13,6 +13,8 @@ from sys import maxsize
 ROUTINE = (
     "Tuple detected at graph output",
     "has been renamed to",
+    "Saving value type of int64 into a builtin type of int32",
+    "Saving value type of float64 into a builtin type of fp32",
 )
 
 
@@ -40,11 +42,12 @@ def import_quietly() -> None:
 
 @contextmanager
 def log_as_warnings() -> Iterator[None]:
-    records: list[logging.LogRecord] = []
-    try:
-        with captured_log() as records:
-            yield
-    finally:
-        for message in dict.fromkeys(record.getMessage().strip() for record in records):
-            if not any(phrase in message for phrase in ROUTINE):
-                warnings.warn(f"coremltools: {message}", stacklevel=1)
+    """Warn once of each thing that coremltools logs or warns about a model. A failure speaks for itself."""
+    with captured_log() as records, warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore", ResourceWarning)
+        yield
+    messages = [record.getMessage() for record in records] + [str(warning.message) for warning in caught or ()]
+    for message in dict.fromkeys(messages):
+        if not any(phrase in message for phrase in ROUTINE):
+            warnings.warn(f"coremltools: {message.strip()}", stacklevel=1)

@@ -35,7 +35,7 @@ class Slot:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.val)
+        return tuple(self.val.shape)
 
     @property
     def rank(self) -> int:

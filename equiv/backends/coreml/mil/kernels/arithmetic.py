@@ -47,13 +47,13 @@ def gelu(x: Array, mode: str) -> Array:
     if mode == "TANH_APPROXIMATION":
         return np.asarray(0.5 * x * (1 + np.tanh(sqrt(2 / pi) * (x + 0.044715 * x * x * x))))
     if mode == "SIGMOID_APPROXIMATION":
-        return x / (1 + np.exp(-1.702 * x))
-    return 0.5 * x * (1 + erf(x / sqrt(2)))
+        return np.asarray(x / (1 + np.exp(-1.702 * x)))
+    return np.asarray(0.5 * x * (1 + erf(x / sqrt(2))))
 
 
 @kernel
 def silu(x: Array) -> Array:
-    return x / (1 + np.exp(-x))
+    return np.asarray(x / (1 + np.exp(-x)))
 
 
 @kernel

@@ -1,4 +1,7 @@
-"""Recurrent layers. `x` is [time, batch, features]."""
+"""Recurrent layers. `x` is [time, batch, features].
+
+Where a definition is silent or ambiguous, these do what coremltools' own tests expect of Apple's runtime.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,17 +15,17 @@ State = tuple[Array, ...]
 """The hidden state, and for an LSTM then the cell."""
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "hard_sigmoid": lambda x: np.clip(0.2 * x + 0.5, 0, 1),
     "linear": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
+    "scaled_tanh": np.tanh,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "tanh": np.tanh,
 }
 
 
 def function(name: str) -> Callable[[Array], Array]:
-    if name.lower() not in ACTIVATIONS:
-        raise NotImplementedError(f"the operator's definition does not give the constants of the activation {name}")
-    return ACTIVATIONS[name.lower()]
+    return ACTIVATIONS[name.lower().replace("sigmoid_hard", "hard_sigmoid")]
 
 
 def project(x: Array, weight: Array, bias: Array | None) -> Array:
@@ -30,10 +33,10 @@ def project(x: Array, weight: Array, bias: Array | None) -> Array:
 
 
 def scan(step: Callable[..., State], frames: Array, state: State, direction: str, output_sequence: Array) -> State:
-    """The hidden state at every frame, in the frames' order, or only the one computed last; then the final state."""
+    """The hidden state at every frame, in the order of computation, or only the last; then the final state."""
     hidden = np.empty((len(frames), *state[0].shape), frames.dtype)
-    for t in range(len(frames))[:: -1 if direction == "reverse" else 1]:
-        state = step(frames[t], *state)
+    for t, frame in enumerate(frames[::-1] if direction == "reverse" else frames):
+        state = step(frame, *state)
         hidden[t] = state[0]
     return hidden if output_sequence else state[0][None], *state
 
@@ -71,12 +74,14 @@ def gru(
 ) -> State:
     if reset_after or input_bias is not None:
         raise NotImplementedError("the operator's definition gives no formula for 'reset_after' and 'input_bias'")
-    gate = function(recurrent_activation)
+    gate, candidate = function(recurrent_activation), function(activation)
+    wr, wo, wz = np.split(weight_hh.T, 3, -1)
 
     def step(frame: Array, h: Array) -> State:
-        (xr, xo, xz), (hr, ho, hz) = np.split(frame, 3, -1), np.split(h @ weight_hh.T, 3, -1)
-        keep = gate(xz + hz)
-        return ((1 - keep) * function(activation)(xo + gate(xr + hr) * ho) + keep * h,)
+        xr, xo, xz = np.split(frame, 3, -1)
+        reset, keep = gate(xr + h @ wr), gate(xz + h @ wz)
+        # Unlike in PyTorch, the reset gate comes before the weights.
+        return ((1 - keep) * candidate(xo + (reset * h) @ wo) + keep * h,)
 
     return scan(step, project(x, weight_ih, bias), (initial_h,), direction, output_sequence)
 
@@ -86,10 +91,13 @@ def lstm(x: Array, initial_h: Array, initial_c: Array, direction: str, **inputs:
     own = {name: value for name, value in inputs.items() if not name.endswith("_back")}
     if direction != "bidirectional":
         return one_way_lstm(x, initial_h, initial_c, direction, **own)
-    back = own | {name: inputs.get(f"{name}_back") for name in ("weight_ih", "weight_hh", "bias", "peephole")}
+    back: dict[str, Any] = own | {
+        name: inputs.get(f"{name}_back") for name in ("weight_ih", "weight_hh", "bias", "peephole")
+    }
     h, c = np.split(initial_h, 2, -1), np.split(initial_c, 2, -1)
-    halves = one_way_lstm(x, h[0], c[0], "forward", **own), one_way_lstm(x, h[1], c[1], "reverse", **back)
-    return tuple(np.concatenate(pair, -1) for pair in zip(*halves, strict=True))
+    forward = one_way_lstm(x, h[0], c[0], "forward", **own)
+    hidden, *final = one_way_lstm(x, h[1], c[1], "reverse", **back)
+    return tuple(np.concatenate(pair, -1) for pair in zip(forward, (hidden[::-1], *final), strict=True))
 
 
 def one_way_lstm(

@@ -35,10 +35,10 @@ def linear(x: Array, sizes: Sequence[int], mode: str) -> Array:
     return x
 
 
-def nearest(x: Array, sizes: Sequence[int], mode: str = "DEFAULT") -> Array:
+def nearest(x: Array, sizes: Sequence[int], mode: str = "DEFAULT", shift: float = 0) -> Array:
+    """Takes the position below each point or, with a shift of a half, the closest."""
     for axis, size in enumerate(sizes, -len(sizes)):
-        points = grid(x.shape[axis], size, mode)
-        x = np.take(x, np.floor(points if mode == "DEFAULT" else points + 0.5).astype(int), axis)
+        x = np.take(x, np.floor(grid(x.shape[axis], size, mode) + shift).astype(int), axis)
     return x
 
 
@@ -77,7 +77,7 @@ def resize_bilinear(x: Array, target_size_height: Array, target_size_width: Arra
 @kernel
 def resize(x: Array, shape: Array, resized_dims: Array, interpolation_mode: str, sampling_mode: str) -> Array:
     sizes = [int(shape[axis]) or x.shape[axis] for axis in range(-int(resized_dims), 0)]
-    return (linear if interpolation_mode == "LINEAR" else nearest)(x, sizes, sampling_mode)
+    return linear(x, sizes, sampling_mode) if interpolation_mode == "LINEAR" else nearest(x, sizes, sampling_mode, 0.5)
 
 
 def pixels(coordinates: Array, size: int, mode: str, align_corners: Array) -> Array:
@@ -100,7 +100,7 @@ def inside(index: Array, size: int, padding_mode: str) -> Array:
 def neighbours(points: Array, sampling_mode: str) -> list[tuple[Array, Array]]:
     """The indices to read, each with its weight."""
     if sampling_mode == "nearest":
-        return [(np.round(points).astype(int), np.ones_like(points))]
+        return [(np.floor(points + 0.5).astype(int), np.ones_like(points))]
     below = np.floor(points).astype(int)
     return [(below, 1 - (points - below)), (below + 1, points - below)]
 

@@ -34,7 +34,7 @@ def padded(x: Array, pads: Padding, value: float = 0) -> Array:
         return x
     axes = list(zip(x.shape[2:], pads, strict=True))
     result = np.full((*x.shape[:2], *(before + n + after for n, (before, after) in axes)), value, x.dtype)
-    result[(..., *(slice(before, before + n) for n, (before, _) in axes))] = x
+    result[:, :, *(slice(before, before + n) for n, (before, _) in axes)] = x
     return result
 
 
@@ -102,7 +102,7 @@ def conv_transpose(
         wanted = [n - before - after for n, (before, after) in zip(whole, pads, strict=True)]
     kept = [slice(before, before + n) for n, (before, _) in zip(wanted, pads, strict=True)]
     result = padded(result, [(0, max(0, part.stop - n)) for part, n in zip(kept, whole, strict=True)])
-    return with_bias(result[(..., *kept)], bias)
+    return with_bias(result[:, :, *kept], bias)
 
 
 def pool(
