@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from equiv.compare.measure import MASK
 from equiv.records.tensors import Array, Precision
 
 
@@ -17,20 +18,26 @@ class Format:
     """The unit roundoff."""
     tiny: float
     """Numbers smaller than this lose relative precision, or are flushed to zero."""
+    whole: float
+    """Whole numbers up to this are taken for counts. Greater ones are as likely to be whole for lack of digits."""
+    gain: float
+    """The deviation given to one rounding, in units. A true one has about 0.4, so this holds the safety margin."""
+
+    @property
+    def rounding(self) -> float:
+        return self.unit * self.gain
 
 
 FORMATS: dict[Precision, Format] = {
-    "float32": Format(2.0**-24, 2.0**-126),
-    "float16": Format(2.0**-11, 2.0**-14),
-    "bfloat16": Format(2.0**-8, 2.0**-126),
+    "float32": Format(2.0**-24, 2.0**-126, 2.0**20, 3.0),
+    "float16": Format(2.0**-11, 2.0**-14, 2.0**11, 2.0),
+    "bfloat16": Format(2.0**-8, 2.0**-126, 2.0**8, 1.5),
 }
 SINGLE = FORMATS["float32"]
 _NARROW = {torch.float16: FORMATS["float16"], torch.bfloat16: FORMATS["bfloat16"]}
 
-ROUNDING = 2.5
-"""The deviation given to one rounding, in units. A true one has about 0.4, so this holds the safety margin."""
-SUMMING = 0.9
-"""The same for a sum, for each square root of its length. Runtimes accumulate in float32 at any precision."""
+SUMMING = 2.0
+"""The deviation given to a sum, in units for each square root of its length. A plain loop has 0.3."""
 
 _POOL = 2**17 - 1
 
@@ -56,11 +63,13 @@ class Noise:
         """Repeat the errors. A runtime makes the same error on the same value, so on a steady signal they add up."""
         self._position = (self._seed * 7919 + stream * 104_729 + 1) * 2_654_435_761 % 2**32
 
-    def rounding(self, tensor: Tensor) -> float:
-        return ROUNDING * max(self.format.unit, _NARROW.get(tensor.dtype, SINGLE).unit)
+    def summing(self, terms: float) -> float:
+        """The relative error inside an operator, which works in float32 whatever it stores."""
+        return math.hypot(SINGLE.rounding, SUMMING * SINGLE.unit * math.sqrt(terms))
 
-    def summing(self, tensor: Tensor, terms: float) -> float:
-        return math.hypot(self.rounding(tensor), SUMMING * SINGLE.unit * math.sqrt(terms))
+    def rounding(self, tensor: Tensor, terms: float = 0) -> float:
+        """The relative error of a stored result."""
+        return max(self.format.rounding, _NARROW.get(tensor.dtype, SINGLE).rounding, self.summing(terms))
 
     def draw(self, like: Array, deviation: float) -> Array:
         self._position = (self._position * 1_664_525 + 1_013_904_223) % 2**32
@@ -71,9 +80,16 @@ class Noise:
 
     def relative(self, values: Array, deviation: float) -> Array:
         errors = self.draw(values, deviation)
-        if self.format.tiny > SINGLE.tiny:
-            return errors * (values + np.sign(values) * self.format.tiny)  # type: ignore[no-any-return]
-        return errors * values  # type: ignore[no-any-return]
+        if self.format.tiny > SINGLE.tiny:  # A tiny number loses digits, and may vanish, but it keeps its sign.
+            errors = np.maximum(errors * (1 + self.format.tiny / np.maximum(np.abs(values), self.format.tiny**2)), -1)
+        return errors * values
+
+    def is_exact(self, values: Array) -> Array:
+        """Counts, lengths, positions and masks, which every runtime gets exactly."""
+        whole: Array = np.rint(values) == values
+        if np.count_nonzero(whole):
+            whole = whole & ((np.abs(values) <= self.format.whole) | (values.real <= MASK))
+        return whole
 
 
 def is_float(value: object) -> bool:
@@ -93,6 +109,7 @@ def read(tensor: Tensor) -> Array:
 
 def add(tensor: Tensor, values: Array, errors: Array) -> None:
     """Change a tensor in place, given what `read` gave for it. Infinities stay as they are."""
-    np.add(values, errors, out=values, where=np.isfinite(errors))
+    finite = np.isfinite(errors)
+    np.add(values, errors, out=values, where=np.count_nonzero(finite) == finite.size or finite)
     if tensor.dtype in _NARROW:
         tensor.copy_(torch.from_numpy(values))

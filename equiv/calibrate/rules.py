@@ -1,4 +1,4 @@
-"""How each kind of operator errs on a correct runtime."""
+"""How each kind of operator errs on a correct runtime. A rule returns the operator's result, a little off."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,80 +15,50 @@ from equiv.records.tensors import Array
 Call = Callable[..., Any]
 """The operator with its keyword arguments bound."""
 Rule = Callable[[Noise, Call, Sequence[Any]], Any]
+Terms = Callable[[Sequence[Any]], float]
+"""From an operator's arguments to the length of its sums."""
 
-APPROXIMATION = 1.0
+APPROXIMATION = 1.4
 """The absolute error of an approximated activation, in float32 roundings."""
-
-
-def _floats(result: Any) -> list[Tensor]:
-    return [item for item in (result if isinstance(result, tuple | list) else (result,)) if is_float(item)]
-
-
-def _jitter(noise: Noise, tensor: Tensor, deviation: float) -> None:
-    values = read(tensor)
-    add(tensor, values, noise.relative(values, deviation))
-
-
-def _jittered(noise: Noise, value: Any, terms: float = 0) -> Any:
-    """A copy of an argument with the error of a sum. Put there, it comes out in proportion to the terms."""
-    if not is_float(value):
-        return value
-    copy = value.clone()
-    _jitter(noise, copy, noise.summing(value, terms))
-    return copy
-
-
-def _rounded(noise: Noise, result: Any, terms: float = 0) -> Any:
-    for tensor in _floats(result):
-        _jitter(noise, tensor, noise.summing(tensor, terms))
-    return result
-
-
-def _approximation(noise: Noise, tensor: Tensor) -> float:
-    return APPROXIMATION * noise.rounding(tensor)
-
-
-def is_exact(noise: Noise, values: Array) -> Array:
-    """Small whole numbers (counts, lengths, positions) and masks, which every runtime gets exactly."""
-    whole: Array = np.rint(values) == values
-    if np.count_nonzero(whole):
-        whole = whole & (
-            (np.abs(values) * noise.format.unit <= min(2**-4 + noise.format.unit * 2**11, 1)) | (values.real <= MASK)
-        )
-    return whole
+WINOGRAD = 450
+"""The error of a 3x3 convolution on 6x6 tiles, in float32 units of the largest results nearby."""
+LONG_SUM = 100
+RESCALE = 0.8125
+"""Scaling by this changes how every partial sum rounds, and nothing else."""
+OWN_ERROR = 4
 
 
 def arithmetic(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """One correctly rounded operation, which a runtime may still fuse, fold or reorder."""
     result = call(*args)
-    if is_float(result):
-        values = read(result)
-        add(result, values, noise.relative(values, noise.rounding(result)) * ~is_exact(noise, values))
+    for tensor in _floats(result):
+        _jitter_inexact(noise, tensor, noise.rounding(tensor))
     return result
 
 
 def cast(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """A runtime may skip a cast to a narrower float, or round its ties the other way."""
+    """A runtime may skip a cast to a narrower float."""
     result = call(*args)
     if is_float(result) and result.dtype != args[0].dtype and result.itemsize < 4:
-        return arithmetic(noise, lambda: result, ())
+        _jitter_inexact(noise, result, noise.rounding(result))
     return result
 
 
 def function(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """Good to a few roundings, of a slightly different argument. Also the rule for operators that have no other."""
-    return _rounded(noise, call(*(_jittered(noise, arg) if i == 0 else arg for i, arg in enumerate(args))))
+    """The rounded result for a slightly different argument. This is the rule for operators that have no other."""
+    if args and is_float(args[0]):
+        args = (args[0].clone(), *args[1:])
+        _jitter_inexact(noise, args[0], SINGLE.rounding)
+    return arithmetic(noise, call, args)
 
 
 def power(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """Computed as exp(y log x), so the error grows with the logarithm of the result. Squares are products."""
-    if isinstance(args[1], int | float) and args[1] in (1, 2):
-        return arithmetic(noise, call, args)
-    result = call(*args)
-    if is_float(result):
+    """Computed as exp(y log x): the error grows with the logarithm. A square is only a product."""
+    result = arithmetic(noise, call, args)
+    if is_float(result) and not (isinstance(args[1], int | float) and args[1] in (1, 2)):
         values = read(result)
-        growth = 1 + np.abs(np.log(np.abs(values))) * (SINGLE.unit / noise.format.unit / 2)
-        add(result, values, noise.relative(values, noise.rounding(result)) * growth)
+        errors = noise.draw(values, SINGLE.rounding / 2) * values * np.log(np.abs(values))
+        add(result, values, errors * ~noise.is_exact(values))
     return result
 
 
@@ -98,8 +68,7 @@ def bounded(low: float = -math.inf, high: float = math.inf) -> Rule:
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
         result = call(*args)
         for tensor in _floats(result)[:1]:
-            values = read(tensor)
-            add(tensor, values, noise.draw(values, _approximation(noise, tensor)) * _reach(noise, values))
+            _approximate(noise, tensor, 1.0)
             if not tensor.is_complex():
                 tensor.clamp_(low, high)
         return result
@@ -107,146 +76,197 @@ def bounded(low: float = -math.inf, high: float = math.inf) -> Rule:
     return rule
 
 
-def _reach(noise: Noise, values: Array) -> Array:
-    """What an activation's error is in proportion to. Half precision rounds a result that was found in float32."""
-    return np.maximum(np.abs(values), max(SINGLE.unit / noise.format.unit, noise.format.tiny))  # type: ignore[no-any-return]
-
-
 def periodic(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """Reducing a large angle costs a rounding of the angle."""
-    return bounded(-1, 1)(noise, call, (_jittered(noise, args[0]), *args[1:]))
+    return bounded(-1, 1)(noise, call, (_jittered(noise, args[0]),))
+
+
+def log_sigmoid(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """Exported as the logarithm of a sigmoid. Far below zero that is no longer rounding, but a fault."""
+    result = call(*args)
+    _approximate(noise, result, np.exp(np.minimum(-read(result), 6)))
+    return result
 
 
 def gated(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The input times a bounded activation."""
-    gate = np.abs(read(args[0]))
-    result = call(*args)
-    values = read(result)
-    if gate.shape != values.shape:  # GLU gates one half with the other.
-        gate = np.split(gate, 2, args[1] if len(args) > 1 else -1)[0]
-    scale = np.maximum(gate * (SINGLE.unit / noise.format.unit), np.abs(values))
-    add(result, values, noise.relative(scale, math.sqrt(2) * noise.rounding(result)))
+    result, passing = call(*args), read(args[0])
+    if passing.shape != result.shape:  # GLU gates one half with the other.
+        passing = np.split(passing, 2, args[1] if len(args) > 1 else -1)[0]
+    _approximate(noise, result, np.abs(passing))
     return result
 
 
-def product(operand: int, terms: Callable[[Sequence[Any]], float]) -> Rule:
+def product(operand: int, terms: Terms) -> Rule:
     """Sums of products. Terms that cancel are covered through the operand, those that add up through the result."""
 
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-        count = terms(args) / 2
-        shaken = [_jittered(noise, arg, count) if i == operand else arg for i, arg in enumerate(args)]
-        return _rounded(noise, call(*shaken), count)
+        half = terms(args) / 2
+        shaken = [_jittered(noise, arg, half) if i == operand else arg for i, arg in enumerate(args)]
+        result = call(*shaken)
+        if is_float(result):
+            if 2 * half >= LONG_SUM and result.dtype == torch.float32:
+                _exaggerate_own_error(result, call, shaken, weight=operand + 1)
+            _jitter_inexact(noise, result, noise.rounding(result, half))
+        return result
 
     return rule
 
 
+def _exaggerate_own_error(result: Tensor, call: Call, args: Sequence[Any], weight: int) -> None:
+    """On a smooth signal the partial sums can dwarf both terms and result, and only summing again shows their error."""
+    scaled = [arg * RESCALE if i != weight and is_float(arg) else arg for i, arg in enumerate(args)]
+    values = read(result)
+    add(result, values, (read(call(*scaled)) / np.float32(RESCALE) - values) * OWN_ERROR * (values > MASK))
+
+
 def convolution(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    weight = args[1]
-    result = product(0, lambda _: weight.numel() / max(len(weight), 1))(noise, call, args)
-    if weight.shape[2:] == (3, 3) and max(weight.shape[:2]) > 8 and weight.shape[1] > 1 and is_float(result):
-        # Winograd's method spreads the error of large values over their tile.
+    weight, stride = args[1], args[3] if len(args) > 3 else [1]
+    transposed = len(args) > 7 and args[6]
+    result = product(0, lambda _: weight.numel() / max(weight.shape[int(transposed)], 1))(noise, call, args)
+    tiled = weight.shape[2:] == (3, 3) and weight.shape[1] > 1 and max(weight.shape[:2]) > 8 and max(stride) == 1
+    if tiled and not transposed and is_float(result) and result.numel():
+        # Winograd's method is less exact, and spreads the error of large values over their tile.
         nearby = torch.nn.functional.max_pool2d(result.abs().float().mean(-3, keepdim=True), 7, 1, 3)
         values = read(result)
         add(result, values, noise.draw(values, WINOGRAD * SINGLE.unit) * read(nearby))
     return result
 
 
-WINOGRAD = 40
-
-
 def reduction(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    if not is_float(args[0]):
+    if not is_float(args[0]) or noise.is_exact(values := read(args[0])).all():
         return arithmetic(noise, call, args)
-    result = call(*args)
-    if not (tensors := _floats(result)):
-        return result
-    if is_exact(noise, read(args[0])).all():
-        return arithmetic(noise, lambda: result, ())
-    terms = args[0].numel() / max(tensors[0].numel(), 1)
+    terms = _with_repeats(values, values.size / max(_floats(call(*args))[0].numel(), 1))
     return _rounded(noise, call(_jittered(noise, args[0], terms / 2), *args[1:]), terms)
 
 
 def scan(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """Each partial sum inherits the errors of those before it."""
     result = call(*args)
-    if is_float(result) and result.ndim and not is_exact(noise, values := read(result)).all():
-        inherited = noise.relative(values, noise.rounding(result)).cumsum(args[1])
-        add(result, values, inherited * (SINGLE.unit / noise.format.unit))
+    if is_float(result) and result.ndim and not noise.is_exact(values := read(result)).all():
+        terms = values.shape[args[1]]
+        deviation = SINGLE.rounding * math.sqrt(_with_repeats(read(args[0]), terms) / terms)
+        add(result, values, (noise.draw(values, deviation) * values).cumsum(args[1]))
         _rounded(noise, result)
     return result
 
 
-def normalization(terms: Callable[[Sequence[Any]], float]) -> Rule:
+def normalization(terms: Terms) -> Rule:
     """The error of the mean is in proportion to the input, which matters when the mean dwarfs the deviation."""
 
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-        return _rounded(noise, call(_jittered(noise, args[0], terms(args) / 4), *args[1:]))
+        # The root halves the variance's error, and a sum of like signs errs less than `summing` allows for.
+        count = _with_repeats(read(args[0]), terms(args), zeros=True) / 24
+        return _rounded(noise, call(_jittered(noise, args[0], count), *args[1:]), count)
 
     return rule
 
 
 def softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """The rounding of each logit's distance from the greatest becomes a relative error."""
     result = call(*args)
     values = read(result)
-    growth = 1 - np.log(values) * (SINGLE.unit / noise.format.unit / 4)
-    add(result, values, noise.relative(values, noise.summing(result, _along(args) / 4)) * growth)
-    return result
+    add(result, values, noise.draw(values, SINGLE.rounding / 4) * values * np.log(values))
+    return _rounded(noise, result, _along(args) / 4)
 
 
 def log_softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The logarithm turns the relative error of the softmax into an absolute one."""
-    result = call(*args)
+    result = _rounded(noise, call(*args))
     values = read(result)
-    errors = noise.draw(values, noise.summing(result, _along(args) / 4))
-    add(result, values, errors + noise.relative(values, noise.rounding(result)))
+    add(result, values, noise.draw(values, noise.rounding(result, _along(args) / 4)))
     return result
-
-
-def _along(args: Sequence[Any]) -> int:
-    return int(args[0].shape[args[1]]) if args[0].ndim else 1
 
 
 def attention(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     query, key, value, *rest = args
-    keys = key.shape[-2]
-    result = call(_jittered(noise, query, query.shape[-1]), key, _jittered(noise, value, keys), *rest)
-    return _rounded(noise, result, keys / 2)
+    half = key.shape[-2] / 2
+    # The scores and weights between the two products are stored too, so these operands get a whole rounding.
+    query, value = _rounded(noise, query.clone(), query.shape[-1]), _rounded(noise, value.clone(), half)
+    return _rounded(noise, call(query, key, value, *rest), half)
 
 
 def recurrence(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """A whole recurrent layer or cell, whose gates are bounded activations of sums."""
     signal, state, *rest = args
-    if not is_float(signal) or (isinstance(state, Tensor) and not is_float(state)):  # A packed sequence.
+    parts = [state] if isinstance(state, Tensor) else state
+    if not all(map(is_float, parts)):  # A packed sequence, which is left to the operator's own parts.
         return NotImplemented
-    hidden = (state if isinstance(state, Tensor) else state[0]).shape[-1]
-    state = (
-        _jittered(noise, state, hidden) if isinstance(state, Tensor) else [_jittered(noise, s, hidden) for s in state]
-    )
-    result = call(_jittered(noise, signal, signal.shape[-1]), state, *rest)
-    for tensor in _floats(result):
-        values = read(tensor)
-        add(tensor, values, noise.draw(values, 2 * _approximation(noise, tensor)) * _reach(noise, values))
+    batch, hidden = parts[0].shape[-2] if parts[0].ndim > 1 else 1, parts[0].shape[-1]
+    frames = signal.numel() / max(signal.shape[-1] * batch, 1)
+    parts = [_jittered(noise, part, hidden) for part in parts]
+    result = call(_jittered(noise, signal, signal.shape[-1]), parts[0] if isinstance(state, Tensor) else parts, *rest)
+    for tensor in _floats(result):  # A saturated gate lets its error add up from frame to frame.
+        _approximate(noise, tensor, 1.0, math.sqrt(2 + frames / 4))
+    return result
+
+
+def interpolation(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """Unless the scale is a power of two, the weights come from rounded coordinates, whose error grows with them."""
+    signal, size, align_corners = args[:3]
+    scales = [new / max(old, 1) for new, old in zip(size, signal.shape[2:], strict=True)]
+    if not align_corners and all(math.frexp(scale)[0] == 0.5 for scale in scales):
+        return function(noise, call, args)
+    result = function(noise, call, args)
+    if is_float(result) and result.numel():
+        values, peaks = read(result), np.abs(read(signal)).max(tuple(range(2, signal.ndim)), keepdims=True)
+        add(result, values, noise.draw(values, SINGLE.rounding * (max(signal.shape[2:]) + 8) / 2) * peaks)
     return result
 
 
 def fused(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """Many sums in one call, in an order that is not ours to see: transforms, solvers, whole layers."""
+    """Many sums in one call, in an order that is not ours to see: transforms, distances, whole layers."""
     terms = max(args[0].shape[-2:], default=1) if is_float(args[0]) else 1
     result = call(_jittered(noise, args[0], terms), *args[1:])
     for tensor in _floats(result):
         if tensor.numel() and tensor.ndim:
             values = read(tensor)
             level = np.sqrt(np.mean(np.abs(values) ** 2, -1, keepdims=True))
-            add(tensor, values, noise.draw(values, noise.summing(tensor, terms)) * level)
+            add(tensor, values, noise.draw(values, noise.rounding(tensor, terms)) * level)
     return result
 
 
-def overwriting(rule: Rule) -> Rule:
-    """The rule for an operator's in-place form, which must write to its own first argument and not to a copy."""
+def _floats(result: Any) -> list[Tensor]:
+    return [item for item in (result if isinstance(result, tuple | list) else (result,)) if is_float(item)]
 
-    def in_place(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-        if rule is function or rule is reduction or rule is fused or rule is periodic:
-            return _rounded(noise, call(*args))
-        return rule(noise, lambda _, *rest: call(args[0], *rest), args)
 
-    return in_place
+def _along(args: Sequence[Any]) -> int:
+    return int(args[0].shape[args[1]]) if args[0].ndim else 1
+
+
+def _with_repeats(values: Array, terms: float, zeros: bool = False) -> float:
+    """Adding the same number rounds the same way each time, so a sum of repeats errs like a much longer one."""
+    if terms < 16 or values.size < 2:
+        return terms
+    sample = values.flat[:: values.size // 256 | 1]
+    repeats = (sample[1:] == sample[:-1]) & (zeros or sample[1:] != 0)
+    return terms + int(np.count_nonzero(repeats)) / len(repeats) * terms**2 / 16
+
+
+def _jitter_inexact(noise: Noise, tensor: Tensor, deviation: float) -> None:
+    values = read(tensor)
+    add(tensor, values, noise.relative(values, deviation) * ~noise.is_exact(values))
+
+
+def _jittered(noise: Noise, value: Any, terms: float = 0) -> Any:
+    """A copy of an argument with the error of a sum. Put there, it comes out in proportion to the terms."""
+    if not is_float(value):
+        return value
+    copy = value.clone()
+    values = read(copy)
+    add(copy, values, noise.draw(values, noise.summing(terms)) * values)
+    return copy
+
+
+def _rounded(noise: Noise, result: Any, terms: float = 0) -> Any:
+    for tensor in _floats(result):
+        values = read(tensor)
+        add(tensor, values, noise.relative(values, noise.rounding(tensor, terms)))
+    return result
+
+
+def _approximate(noise: Noise, tensor: Tensor, reach: Array | float, times: float = 1) -> None:
+    """An absolute error in proportion to `reach`, or the rounding of the result where that is more."""
+    values = read(tensor)
+    stored = (np.abs(values) + noise.format.tiny) * noise.rounding(tensor)
+    add(tensor, values, noise.draw(values, times) * np.maximum(stored, reach * (APPROXIMATION * SINGLE.rounding)))

@@ -3,24 +3,33 @@
 import numpy as np
 
 from equiv.compare.limits import Floor
-from equiv.compare.measure import MASK, blocks
+from equiv.compare.measure import SMALL_MASK, blocks
 from equiv.records.tensors import Array, Precision
 
-WIDE: dict[Precision, float] = {"float32": 0.1, "float16": 1.0, "bfloat16": 1.0}
-"""A limit of this many times the tensor's usual magnitude judges nothing."""
 NEGLIGIBLE: dict[Precision, float] = {"float32": 2e-5, "float16": 0.02, "bfloat16": 0.1}
 """Limits below this are never wide: that much noise on silence comes from the activation functions alone."""
 SAMPLE = 1024
 BLIND_ELEMENTS, BLIND_STEPS, BLIND_RUN = 0.25, 0.1, 8
 
 
+def sample_of(tensor: Array) -> Array:
+    """Up to `SAMPLE` elements. A large prime stride visits every row and column alike."""
+    if tensor.size <= SAMPLE:
+        return tensor.reshape(-1)
+    return tensor.flat[np.arange(SAMPLE) * 2_147_483_647 % tensor.size]
+
+
 class Blindness:
     """How much of a tensor had a noise floor that would pass anything."""
 
     def __init__(self, precision: Precision) -> None:
-        self._wide, self._negligible = WIDE[precision], NEGLIGIBLE[precision]
-        self._seen = self._run = self._longest_run = self._scales = 0
-        self._shares = self._scale = 0.0
+        # In float32 a tenth of the usual magnitude is far past rounding. Half precision does move some elements that
+        # far, so there a floor is wide only when even zeros in place of the largest elements would nearly pass.
+        self._is_half = precision != "float32"
+        self._portion = 0.8 if self._is_half else 0.1
+        self._negligible = NEGLIGIBLE[precision]
+        self._seen = self._run = self._longest_run = self._remembered = 0
+        self._shares = self._recent = 0.0
         self.steps = 0
         """Those at which most elements could not be judged."""
         self.first: int | None = None
@@ -45,26 +54,26 @@ class Blindness:
         )
 
     def _share(self, expected: Array, floor: Floor, valid: Array | None) -> float:
-        # A large prime stride visits every row and column alike.
-        at = np.arange(SAMPLE) * 2_147_483_647 % expected.size if expected.size > SAMPLE else slice(None)
-        sample = expected.flat[at] if valid is None else expected.flat[at][valid.flat[at]]
+        sample = sample_of(expected) if valid is None else sample_of(expected)[sample_of(valid)]
         if not sample.size:
             return 0.0
-        sizes = np.abs(sample, dtype=np.float64)
-        usual = max(self._usual(sizes[(sample > MASK) & (sizes > 0) & (sizes < np.inf)]) * self._wide, self._negligible)
-        if floor.greatest <= usual:
+        is_sparse = np.count_nonzero(sample) < SAMPLE / 16 < expected.size / 16
+        values = sample_of(expected[expected != 0]) if is_sparse else sample
+        ordinary = values[(values > SMALL_MASK) & (values != 0) & (values < np.inf)]
+        wide = max(self._width(np.abs(ordinary, dtype=np.float64)), self._negligible)
+        if floor.greatest <= wide:
             return 0.0
-        bulk = np.mean(floor.by_magnitude(sample) > np.maximum(sizes * self._wide, usual))
-        wide = floor.indices[(floor.exceptions > usual) & (floor.indices < expected.size)]
-        listed = wide.size / expected.size if valid is None else valid.flat[wide].sum() / valid.sum()
-        return min(float(bulk + listed), 1.0)
+        bulk = np.mean(floor.by_magnitude(sample) > np.maximum(np.abs(sample) * self._portion, wide))
+        listed = floor.indices[(floor.exceptions > wide) & (floor.indices < expected.size)]
+        edges = listed.size / expected.size if valid is None else valid.flat[listed].sum() / valid.sum()
+        return min(float(bulk + edges), 1.0)
 
-    def _usual(self, sizes: Array) -> float:
-        """The mean magnitude now or, for a signal that is just crossing zero, over the last few steps."""
-        now = float(sizes.sum()) / max(sizes.size, 1)
-        self._scales = min(self._scales + 1, 8)
-        self._scale += (now - self._scale) / self._scales
-        return max(now, self._scale)
+    def _width(self, sizes: Array) -> float:
+        """The limit that judges nothing, going by this step or, for a signal just crossing zero, by the last few."""
+        now = self._portion * float(sizes.max() if self._is_half else sizes.mean()) if sizes.size else 0.0
+        self._remembered = min(self._remembered + 1, 8)
+        self._recent += (now - self._recent) / self._remembered
+        return max(now, self._recent)
 
 
 class Variety:

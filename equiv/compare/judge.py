@@ -7,7 +7,7 @@ import numpy as np
 
 from equiv.compare import budgets
 from equiv.compare.budgets import Use
-from equiv.compare.doubts import NEGLIGIBLE, SAMPLE, Blindness, Variety
+from equiv.compare.doubts import NEGLIGIBLE, Blindness, Variety, sample_of
 from equiv.compare.evidence import Course, heat_map, worst_elements
 from equiv.compare.limits import Floor, Limit, NoFloor, Stated, unpack
 from equiv.compare.measure import Worst, all_ratios, find_worst, unequal
@@ -164,7 +164,7 @@ class Judge:
         self._was_measured = self._stated not in (None, EXACT) or tolerance.snr is not None or bool(tolerance.cosine)
         if isinstance(floor, NoFloor) or not self._was_measured or self._needed * LOOSE >= 1:
             return
-        sample = expected.flat[:SAMPLE].astype(np.float64)
+        sample = sample_of(expected).astype(np.float64)
         sample = sample[np.isfinite(sample)]
         rounded = sample + floor.by_magnitude(sample) * np.resize([1, -1], sample.size)
         uses = [use.ratio for use in budgets.similarity(sample, rounded, tolerance)]

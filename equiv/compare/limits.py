@@ -2,7 +2,7 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -12,7 +12,6 @@ from equiv.records.tensors import Array
 _MEASURED, _FAILED = b"\0", b"\1"
 _CODES_PER_OCTAVE = 8
 _EXCEPTION = np.dtype([("index", "<u4"), ("code", "<i2")])
-_NO_INDICES, _NO_LIMITS = np.empty(0, np.int64), np.empty(0)
 _LONGEST_REASON = 300
 
 
@@ -46,11 +45,11 @@ class Floor:
 
     levels: Array
     """Ascending limits."""
-    edges: Array
+    edges: Array = field(default_factory=lambda: np.empty(0))
     """The magnitude at which each level but the first begins; powers of two."""
-    indices: Array
+    indices: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """Of the exceptions, in the flattened tensor, ascending."""
-    exceptions: Array
+    exceptions: Array = field(default_factory=lambda: np.empty(0))
 
     @property
     def least(self) -> float:
@@ -115,6 +114,6 @@ def _unpack(data: bytes) -> Floor | NoFloor:
     codes = np.frombuffer(data[2:end], "<i2")
     levels, edges = np.exp2(codes[:count] / _CODES_PER_OCTAVE), np.exp2(codes[count:], dtype=np.float64)
     if len(data) == end:
-        return Floor(levels, edges, _NO_INDICES, _NO_LIMITS)
+        return Floor(levels, edges)
     exceptions = np.frombuffer(data[end:], _EXCEPTION)
     return Floor(levels, edges, exceptions["index"].astype(np.int64), np.exp2(exceptions["code"] / _CODES_PER_OCTAVE))

@@ -13,6 +13,8 @@ BLOCK = 2**15
 
 MASK = -1e9
 """Values at or below this stand for "never" in attention and logits. They say nothing of a tensor's scale."""
+SMALL_MASK = -1e4
+"""The same for models written with float16 in mind. An ordinary value can be as low."""
 
 
 class Worst(NamedTuple):

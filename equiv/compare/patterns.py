@@ -11,7 +11,7 @@ def matches(pattern: str, name: str) -> bool:
 
 
 def resolve(names: Iterable[str], *layers: Mapping[str, Tolerance]) -> dict[str, Tolerance]:
-    """A later layer overrides an earlier one. Within a layer a name wins, then the most specific glob, then the last."""
+    """A later layer overrides an earlier one. Within a layer a name wins, then the longest glob, then the last."""
     resolved = {}
     for name in names:
         for layer in layers:

@@ -1,0 +1,67 @@
+"""Errors that are there before any operator runs: in the weights, and in tensors that are stored in half precision."""
+
+import numpy as np
+import torch
+
+from equiv.calibrate.noise import SINGLE, Noise, add, is_float, read
+from equiv.compare.measure import BLOCK
+from equiv.records.tensors import Array, Arrays
+from equiv.reference import Reference
+
+UNIFORM, NORMAL = 3, 20
+"""The deviation given to seeded weights, in float32 units of their own deviation.
+
+Between PyTorch's AVX2 and plain kernels, uniform draws differ by up to 2 such units, and normal ones by up to 40.
+"""
+SAMPLE = 1024
+
+
+class Weights:
+    def __init__(self, reference: Reference) -> None:
+        self._module = reference.module
+        self._seeded = not (reference.case.model.file or reference.case.model.weights)
+        self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def shake(self, noise: Noise) -> None:
+        """Give them the last bits that another machine or a narrower type might."""
+        if noise.format is SINGLE and not self._seeded:
+            return  # A file holds the same bits everywhere.
+        noise.rewind(stream=1)
+        for tensor in (*self._module.parameters(), *self._module.buffers()):
+            if is_float(tensor) and not tensor.is_complex() and tensor.numel() and tensor.is_contiguous():
+                self._originals.append((tensor, tensor.clone()))
+                drawn = _drawing_error(read(tensor.view(-1)[:SAMPLE])) if self._seeded else 0.0
+                for block in tensor.view(-1).split(BLOCK):
+                    values = read(block)
+                    errors = noise.relative(values, noise.rounding(tensor)) + noise.draw(values, drawn)
+                    add(block, values, errors * ~noise.is_exact(values))
+
+    def restore(self) -> None:
+        with torch.inference_mode():
+            while self._originals:
+                tensor, original = self._originals.pop()
+                if tensor.shape == original.shape:
+                    tensor.copy_(original)
+
+
+def _drawing_error(values: Array) -> float:
+    """A random draw errs by a share of its distribution's width, however small the value drawn."""
+    sample = np.sort(values)
+    if not sample[0] < 0 < sample[-1]:
+        return 0.0
+    deviation = min(sample.std(), sample[len(sample) * 3 // 4] - sample[len(sample) // 4])  # Outliers do not count.
+    is_normal = len(sample) >= 16 and np.abs(sample).max() > (1.9 if len(sample) > 48 else 1.5) * sample.std()
+    return float(deviation * SINGLE.unit * (NORMAL if is_normal else UNIFORM))
+
+
+def stored(noise: Noise, arguments: Arrays) -> Arrays:
+    """A half-precision runtime rounds its arguments before it does anything else."""
+    if noise.format is SINGLE:
+        return arguments
+    noise.rewind(stream=2)
+    return {name: _round(noise, values) if values.dtype.kind == "f" else values for name, values in arguments.items()}
+
+
+def _round(noise: Noise, values: Array) -> Array:
+    moved = values + noise.relative(values, noise.format.rounding)
+    return np.where(noise.is_exact(values) | ~np.isfinite(moved), values, moved).astype(values.dtype)
