@@ -10,3 +10,9 @@ outputs: [candidates]
 host: models/translator.py:choose
 schedules:
   search: {chunk: 1, steps: 16}
+backends:
+  onnxruntime:
+  ncnn:
+    xfail: {stage: load, reason: "ncnn has no layer for index_select, which reorders the cache, nor for the causal mask"}
+  coreml:
+  coreml-mil:

@@ -2,6 +2,6 @@
 model: {factory: models/translator.py:Translator, method: encode}
 inputs:
   tokens: {shape: [1, time], dtype: int64, range: [0, 120]}
-  positions: {shape: [time], dtype: int64, from: positions}
+  positions: {shape: [1, time], dtype: int64, from: positions}
 schedules:
   sentences: {chunks: [9, 1, 30]}

@@ -13,3 +13,15 @@ backends:
     state:
       state: {shape: [2, 1, 128]}
     names: {audio: input, speech: output, next_state: stateN}
+  # Neither pnnx nor coremltools converts the vendor's file, so they get the module of silero_vad.case.yaml.
+  ncnn: &rewritten
+    model:
+      factory: models/silero_vad.py:SileroVad
+      weights: pkg://silero_vad/data/silero_vad_16k.safetensors
+    adapter: models/silero_vad.py:WithoutRate
+    left: 64
+    state:
+      h: {shape: [1, 128]}
+      c: {shape: [1, 128]}
+  coreml: *rewritten
+  coreml-mil: *rewritten

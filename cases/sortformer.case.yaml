@@ -12,3 +12,9 @@ host: models/sortformer.py:update_caches
 schedules:
   # 42 steps. Step 38 is the first to see a compressed cache, and the last two windows are clipped.
   stream: {chunk: 48, left: 8, right: 56, edge: clip, tail: pad, frames: 1989}
+backends:
+  onnxruntime:
+  ncnn:
+    xfail: {stage: load, reason: "ncnn has no layer for gather, which packs the rows, nor for comparing with a length"}
+  coreml:
+  coreml-mil:
