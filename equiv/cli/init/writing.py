@@ -49,7 +49,7 @@ def _model(model: Model, findings: Findings, folder: Path) -> Iterator[str]:
     yield from (f"  {key}: {_flow(value)}" for key, value in keys.items() if value)
     if findings.reset:
         yield "  # A converted graph forgets what the model keeps in attributes. If the backends fail from step 1, give"
-        yield "  # each a `model` variant that takes and returns that state, and declare it under the backend's `state`."
+        yield "  # each a `model` variant that takes and returns that state, and declare it in the backend's `state`."
     if factory and not model.weights:
         yield "  # weights: checkpoint.pt  # Otherwise, whatever the factory gives under a fixed seed."
 
