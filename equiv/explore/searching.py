@@ -1,0 +1,155 @@
+"""The search of one backend: try examples until one fails, shrink it, and say what happened."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import hypothesis
+
+from equiv.case import Explore
+from equiv.explore import reproducer, strategies
+from equiv.explore.attempts import Attempt, Bench, Obstacle
+from equiv.explore.shrinking import shrink
+from equiv.explore.space import Example, Space, spaces
+from equiv.explore.sweep import sweep
+from equiv.records.errors import StageError
+from equiv.trial import Converted, Entry, Outcome, Stream, Trial
+
+SWEEP_SHARE = 0.8
+LEAST_JUDGED = 0.2
+SHRINK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Finding:
+    outcome: Outcome
+    """That of the shrunk failure or, on a pass, of the example that came nearest to its limit."""
+    steps: int
+    summary: str
+    stream: Stream | None = None
+    error: StageError | None = None
+    reproducer: Path | None = None
+
+
+def search(
+    trial: Trial,
+    entry: Entry,
+    converted: Converted,
+    examples: int | None = None,
+    seed: int | None = None,
+    reproducers: Path | None = None,
+) -> Finding:
+    """Raises `StageError` if too few examples can be judged for a pass to mean anything."""
+    case, limits = trial.case, trial.case.explore or Explore()
+    seed = limits.seed if seed is None else seed
+    count = examples or limits.examples or Explore().examples
+    planned = plan(spaces(case, half=entry.target.precision == "float16"), count, seed)
+    bench, tally = Bench(trial, entry, converted), _Tally()
+    for number, example in enumerate(planned, 1):
+        trial.settings.progress(f"searching, example {number} of {len(planned)}")
+        attempt = _confirmed(bench, bench.attempt(example, thorough=False))
+        if attempt.failed:
+            failure, remark = _settle(trial, entry, bench, attempt)
+            summary = f"Example {number} of {len(planned)} failed (seed {seed}). {remark}"
+            stream = bench.record(failure.example, thorough=True)
+            found = Finding(failure.outcome, stream.recording.steps, summary, stream, failure.error)
+            return _written(found, trial, entry, stream, reproducers)
+        tally.add(attempt)
+    found = tally.finding(seed)
+    if reproducers:
+        reproducer.remove(reproducers, case, entry)
+    return found
+
+
+def plan(among: Sequence[Space], count: int, seed: int) -> list[Example]:
+    """The sweep, then what Hypothesis draws. There are fewer than `count` only if the case allows no more."""
+    planned = dict.fromkeys(islice(sweep(among, seed), math.ceil(count * SWEEP_SHARE)))
+    settings = hypothesis.settings(
+        hypothesis.settings.get_profile("default"),  # The project's own profile must not change the search.
+        max_examples=2 * (count - len(planned)) + 1,
+        phases=[hypothesis.Phase.generate],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    drawn: list[Example] = []
+
+    @hypothesis.seed(seed)
+    @settings
+    @hypothesis.given(strategies.examples(among))
+    def collect(example: Example) -> None:
+        drawn.append(example)
+
+    collect()
+    # Hypothesis starts with its simplest, which the sweep has covered.
+    return list(planned | dict.fromkeys(reversed(drawn)))[:count]
+
+
+def _confirmed(bench: Bench, quick: Attempt) -> Attempt:
+    """The quick calibration may have come out narrow by luck. But a failure that comes and goes is the backend's."""
+    if not quick.outcome.mismatched:
+        return quick
+    thorough = bench.attempt(quick.example, thorough=True)
+    return thorough if thorough.failed or bench.attempt(quick.example, thorough=False).failed else quick
+
+
+def _settle(trial: Trial, entry: Entry, bench: Bench, first: Attempt) -> tuple[Attempt, str]:
+    """The failure to report, and what to say of it."""
+    attempt = partial(bench.attempt, thorough=True)
+    failure, finished = shrink(first, attempt, min(SHRINK_SECONDS, trial.settings.timeout))
+    lead = "Shrunk, it is" if finished else "Shrinking stopped at its limit, with"
+    remark = f"{lead} {failure.example.describe()}."
+    if failure.seconds < trial.settings.timeout:
+        trial.retire_runtime(entry)
+        if not attempt(failure.example).failed:
+            remark += " It did not fail again in a fresh process, so it depends on chance or on earlier streams."
+    return failure, remark
+
+
+def _written(found: Finding, trial: Trial, entry: Entry, stream: Stream, folder: Path | None) -> Finding:
+    if folder is None or trial.case.path is None:
+        return found
+    longest = max(own.recording.steps for own in trial.streams())
+    try:
+        path = reproducer.write(folder, trial.case, entry, stream.schedule, longest, found.summary)
+    except OSError as error:
+        return replace(found, summary=f"{found.summary}\nNo reproducer could be written: {error}")
+    return replace(found, reproducer=path)
+
+
+class _Tally:
+    """What became of the examples that did not fail."""
+
+    def __init__(self) -> None:
+        self._nearest: Attempt | None = None
+        self._judged = self._cut = 0
+        self._discards: list[Obstacle] = []
+
+    def add(self, attempt: Attempt) -> None:
+        if attempt.obstacle and attempt.discarded:
+            self._discards.append(attempt.obstacle)
+            return
+        self._judged += 1
+        self._cut += attempt.obstacle is not None
+        if self._nearest is None or attempt.tolerance_used > self._nearest.tolerance_used:
+            self._nearest = attempt
+
+    def finding(self, seed: int) -> Finding:
+        tried = self._judged + len(self._discards)
+        reasons = Counter(obstacle.reason for obstacle in self._discards).most_common()
+        discards = "; ".join(f"{count} where {reason}" for reason, count in reasons)
+        if self._nearest is None or self._judged < LEAST_JUDGED * tried:
+            detail = next(obstacle.detail for obstacle in self._discards if obstacle.reason == reasons[0][0])
+            raise StageError(
+                "reference",
+                f"the search could judge only {self._judged} of {tried} examples. It discarded {discards}. "
+                f"Give the inputs a 'range', narrow the 'explore' limits, or state a 'tolerance'.\n{detail}".strip(),
+            )
+        summary = f"{self._judged} of {tried} examples passed (seed {seed})"
+        summary += f", {self._cut} of them cut short." if self._cut else "."
+        summary += f" Discarded: {discards}." if discards else ""
+        return Finding(self._nearest.outcome, len(self._nearest.example.chunks), summary)
