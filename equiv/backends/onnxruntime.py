@@ -103,7 +103,7 @@ class OnnxRuntime(Backend[OnnxOptions]):
             onnxruntime.GraphOptimizationLevel, LEVELS[self.options.optimization]
         )
         settings.intra_op_num_threads = self.threads
-        settings.log_severity_level = 3
+        settings.log_severity_level = 4  # Its errors are raised as well as logged.
         session = onnxruntime.InferenceSession(str(artifact), settings, providers, enable_fallback=0)
         session.disable_fallback()
         if failed := [name for name in providers if name not in session.get_providers()]:

@@ -7,10 +7,10 @@ import cloudpickle
 
 from equiv.backends.contract import Backend, Declared, NoOptions, Program, Session
 from equiv.records.errors import EquivError
-from equiv.records.tensors import Arrays, Signature
+from equiv.records.tensors import Arrays, Precision, Signature
 
 if TYPE_CHECKING:
-    import torch
+    from equiv.reference.flat import FlatModule
 
 RECIPE = "model.recipe"
 
@@ -30,40 +30,41 @@ class PyTorch(Backend[NoOptions]):
         return None
 
     def load(self, artifact: Path, signature: Signature) -> Session:
-        import torch
-
         from equiv.reference.building import load_file
+        from equiv.reference.flat import Calling, FlatModule
 
-        module = cloudpickle.loads(artifact.read_bytes())() if artifact.name == RECIPE else load_file(artifact).eval()
-        return _Session(module, signature, None if self.precision == "float32" else getattr(torch, self.precision))
+        if artifact.name == RECIPE:
+            module = cloudpickle.loads(artifact.read_bytes())()
+        else:
+            calling = Calling([port.name for port in signature.inputs], {}, ())
+            module = FlatModule(load_file(artifact).eval(), "forward", calling)
+        return _Session(module, signature, self.precision)
 
 
 class _Session(Session):
-    def __init__(self, module: "torch.nn.Module", signature: Signature, narrow: "torch.dtype | None") -> None:
-        from equiv.reference.building import snapshot
+    def __init__(self, module: "FlatModule", signature: Signature, precision: Precision) -> None:
+        import torch
 
-        self._module = module.to(narrow) if narrow else module
-        self._narrow = narrow
-        self._restore = snapshot(module)
+        self._module = module
+        self._narrow = None if precision == "float32" else getattr(torch, precision)
         self.inputs = {port.name: Declared() for port in signature.inputs}
         self.outputs = [port.name for port in signature.outputs]
 
     def reset(self) -> None:
-        self._restore()
-        getattr(self._module, "reset_stream", lambda: None)()
+        self._module.reset_stream()
+        if self._narrow:
+            self._module.to(self._narrow)
 
     def run(self, feed: Arrays) -> Arrays:
         import torch
 
-        from equiv.reference.flat import leaves
         from equiv.reference.runner import to_numpy, to_torch
 
         arguments = to_torch(feed[name] for name in self.inputs)
+        if self._narrow:
+            arguments = [x.to(self._narrow) if x.is_floating_point() else x for x in arguments]
         with torch.no_grad():
-            result = self._module(
-                *(x.to(self._narrow) if self._narrow and x.is_floating_point() else x for x in arguments)
-            )
-        tensors = [to_numpy(tensor) for _, tensor in leaves(result, "the result")]
-        if len(tensors) != len(self.outputs):
-            raise EquivError(f"it returns {len(tensors)} tensor(s), and the case expects: {', '.join(self.outputs)}")
-        return dict(zip(self.outputs, tensors, strict=True))
+            results = self._module(*arguments)
+        if len(results) != len(self.outputs):
+            raise EquivError(f"it returns {len(results)} tensor(s), and the case expects: {', '.join(self.outputs)}")
+        return dict(zip(self.outputs, map(to_numpy, results), strict=True))

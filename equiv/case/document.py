@@ -42,7 +42,7 @@ for _tag, _pattern in {
     "float": r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)(e[-+]?[0-9]+)?|\.inf)|\.nan",
     "merge": r"<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z", re.I), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z", re.I), None)
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
 
 
@@ -87,6 +87,8 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes, line: int) -> str:
     text = b"".join(content.splitlines()[line - 1 : line])
     if text.lstrip(b" ").startswith(b"\t"):
         return "indent with spaces, not tabs"
+    if "nesting" in (error.problem or ""):
+        return f"nesting is limited to {MAX_DEPTH} levels"
     if "alias" in (error.context or "") or b"${" in text:
         return "put quotes around a value that starts with * or holds ${NAME}"
     return "check the indentation, brackets and quotes here"

@@ -36,9 +36,9 @@ def check(case: CaseFile) -> None:
         raise Mistake(("explore", "chunk"), f"no input has a '{TIME}' axis to cut into chunks")
     for name, schedule in case.schedules.items():
         _check_overrides(case, name, schedule)
+        _check_sizes(case, schedule)
         if "schedules" in case.model_fields_set:
             _check_schedule(case, name, schedule)
-        _check_sizes(case, schedule)
     for name, target in case.backends.items():
         _check_target(case, name, target)
 

@@ -3,7 +3,7 @@
 import platform
 import sys
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from equiv.backends.registry import backend_class, kind_of, versions
@@ -29,6 +29,7 @@ class Checker:
     search_seed: int | None = None
     reproducers: Path | None = None
     """Where the search writes them."""
+    _announced: set[str] = field(default_factory=set, init=False)
 
     def check(self, backend: str, schedule: str) -> Result:
         started, case = time.perf_counter(), self.trial.case
@@ -65,7 +66,9 @@ class Checker:
             schedule = self.trial.case.schedules[result.schedule]
             diagnosis = diagnose_nan(self.trial, schedule) if self.diagnose else None
             return replace(_stopped(result, error), diagnosis=diagnosis)
-        result = replace(result, steps=baseline.stream.recording.steps, golden_update=baseline.update)
+        update = "" if baseline.update in self._announced else baseline.update
+        self._announced.add(update)
+        result = replace(result, steps=baseline.stream.recording.steps, golden_update=update)
         return self._against(baseline, entry, result)
 
     def _against(self, baseline: Baseline, entry: Entry, result: Result) -> Result:

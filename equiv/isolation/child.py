@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _replies: BinaryIO | None = None
 _stage: Stage = "reference"
+_callers_path: list[str] = []
 
 
 def _send(*message: object) -> None:
@@ -69,7 +70,9 @@ def _run(job: bytes, stage: Stage, directory: str, environment: dict[str, str], 
         os.chdir(directory)
         os.environ.clear()
         os.environ.update(environment)
-        sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path)]
+        # What the case's own imports added stays, behind the caller's path.
+        sys.path[:] = [*path, *(entry for entry in sys.path if entry not in path and entry not in _callers_path)]
+        _callers_path[:] = path
         invalidate_caches()
         _send("result", pickle.loads(job)())
     except StageError as error:

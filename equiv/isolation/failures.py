@@ -26,6 +26,10 @@ def is_users(filename: str) -> bool:
     return Path(filename).is_absolute() and not filename.startswith(_library_folders())
 
 
+def without_colour(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", text)
+
+
 def describe(error: BaseException) -> str:
     if os.environ.get("EQUIV_TRACEBACK"):
         return "".join(traceback.format_exception(error))
@@ -36,7 +40,7 @@ def describe(error: BaseException) -> str:
     while chain[-1].__cause__ and chain[-1].__cause__ not in chain:
         chain.append(chain[-1].__cause__)
     frames = [frame for link in chain for frame in traceback.extract_tb(link.__traceback__) if is_users(frame.filename)]
-    text = re.sub(r"\x1b\[[0-9;]*m", "", "".join(traceback.format_exception_only(chain[-1]))).strip()
+    text = without_colour("".join(traceback.format_exception_only(chain[-1]))).strip()
     if len(text) > MAX_CHARACTERS:
         text = f"{text[: MAX_CHARACTERS // 2]}\n...\n{text[-MAX_CHARACTERS // 2 :]}"
     return "\n".join([text, "".join(traceback.format_list(frames[-MAX_FRAMES:]))]).rstrip()

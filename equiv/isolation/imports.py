@@ -1,11 +1,13 @@
 """Importing the code that a case names, so that two cases' `models.py` never meet."""
 
 import importlib
+import keyword
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -106,6 +108,19 @@ def _owners(location: Path) -> list[Path]:
     return [location.with_suffix(""), *location.parents]
 
 
+def _free_name(stem: str) -> str:
+    """The file's own name, unless it is a library's, or could not stand in TorchScript as part of a type's."""
+    name = re.sub(r"\W|^(?=\d)", "_", stem, flags=re.ASCII)
+    while name in sys.modules or keyword.iskeyword(name) or _is_library(name):
+        name += "_"
+    return name
+
+
+def _is_library(name: str) -> bool:
+    spec = find_spec(name)
+    return bool(spec and spec.origin and not is_users(spec.origin))
+
+
 def _import_file(path: Path, folders: Sequence[Path]) -> ModuleType:
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
@@ -114,11 +129,11 @@ def _import_file(path: Path, folders: Sequence[Path]) -> ModuleType:
     own = list(dict.fromkeys([root, path.parent]))
     for folder in own:
         _displace_namesakes(folder)
-    with _searching(own, folders):
-        if root != path.parent or _source(sys.modules.get(name)) == str(path):
+    if root != path.parent or _source(sys.modules.get(name)) == str(path):
+        with _searching(own, folders):
             return importlib.import_module(name)
-        while name in sys.modules:  # The file is named like a library, such as `random.py`.
-            name += "_"
+    name = _free_name(name)
+    with _searching(own, folders):
         spec = spec_from_file_location(name, path)
         assert spec
         assert spec.loader

@@ -22,6 +22,7 @@ import cloudpickle
 import psutil
 
 from equiv.isolation.child import kill_children
+from equiv.isolation.failures import without_colour
 from equiv.records.errors import Stage, StageError
 
 T = TypeVar("T")
@@ -121,7 +122,7 @@ class Worker:
     def output(self) -> str:
         """The end of what the last job printed, as the end of a message."""
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - TAIL_BYTES))
-        tail = self._log.read().decode(errors="replace").strip()
+        tail = without_colour(self._log.read().decode(errors="replace")).strip()
         return f"\nThe end of its output:\n{tail}" if tail else ""
 
     def stop(self) -> None:

@@ -18,7 +18,7 @@ from equiv.plugin.progress import StatusLine
 from equiv.records.errors import CaseError
 from equiv.records.results import Result
 
-RUN = uuid4().hex
+_RUN = pytest.StashKey[str]()
 _STARTED = pytest.StashKey[bool]()
 
 
@@ -66,7 +66,7 @@ class CaseFile(pytest.File):
         config = self.config
         cache = None
         if hasattr(config, "cache"):
-            run = getattr(config, "workerinput", {}).get("testrunuid", RUN)
+            run = getattr(config, "workerinput", {}).get("testrunuid") or config.stash.setdefault(_RUN, uuid4().hex)
             size = int(options.number(config, "cache-size") * 2**30)
             cache = Cache(config.cache.mkdir("equiv"), size, run if options.value(config, "no-cache") else None)
         self.status = StatusLine(config)
@@ -138,4 +138,4 @@ class CaseItem(pytest.Item):
         return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, f"{self.parent.case.name}::{self.name}"
+        return self.path, 0, f"{self.name} in {self.parent.case.name}"

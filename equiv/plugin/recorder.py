@@ -28,7 +28,7 @@ class Recorder:
     def add(self, test: pytest.TestReport) -> None:
         if hasattr(test, "equiv_result"):
             self._results[test.nodeid] = result = store.load_result(test.equiv_result)
-            self._ran |= {result.backend.lower(), test.equiv_kind}  # type: ignore[attr-defined]
+            self._ran |= {result.backend.lower(), test.equiv_kind}
         elif not test.passed and test.nodeid not in self._results:
             # Something outside the check ended the item, such as a marker or the loss of an xdist worker.
             case, _, name = test.nodeid.partition("::")

@@ -100,7 +100,10 @@ def snapshot(model: nn.Module) -> Callable[[], None]:
             current.clear()
             current.update(_shallow(saved))
         for tensor, values in tensors:
-            tensor.data = values.to(tensor.dtype, copy=True)
+            if tensor.shape == values.shape:
+                tensor.detach().copy_(values)  # In place, as another buffer may be a view of it.
+            else:
+                tensor.data = values.clone()
 
     return restore
 

@@ -20,7 +20,7 @@ def leaves(tree: Any, described: str) -> list[tuple[KeyPath, torch.Tensor]]:
     """The tensors of any nesting of tuples, lists, dicts and dataclasses, each with its keys."""
     found = []
     for path, leaf in pytree.tree_flatten_with_path(tree)[0]:
-        keys = tuple(getattr(entry, dataclasses.fields(entry)[0].name) for entry in path)
+        keys = tuple(getattr(entry, dataclasses.fields(entry)[0].name) for entry in path)  # type: ignore[arg-type]
         if isinstance(leaf, torch.Tensor):
             found.append((keys, leaf))
         elif dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
@@ -85,7 +85,7 @@ class FlatModule(nn.Module):
     @property
     def step(self) -> Callable[..., Any]:
         step = attribute(self.model, self.method, type(self.model).__name__)
-        return self.model if self.method == "forward" else step  # type: ignore[no-any-return]
+        return self.model if self.method == "forward" else step
 
     def reset_stream(self) -> None:
         """Make the model as it was before any call."""

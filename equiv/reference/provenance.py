@@ -36,7 +36,7 @@ class _Operators(TorchDispatchMode):
     """Digests each operator with its arguments: the content of a tensor from outside, the origin of any other."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.digest = hashlib.sha256()
         self._origins = torch.utils.weak.WeakIdKeyDictionary()
         self._count = 0

@@ -185,5 +185,5 @@ def _cache_key(workshop: Workshop, entry: Entry, planned: Plan) -> str | None:
 def _converter_sources(backend: Backend[Any]) -> list[str]:
     convert = type(backend).convert
     source = Path(inspect.getfile(convert))
-    files = sorted(source.parent.rglob("*.py")) if source.name == "__init__.py" else [source]
+    files = sorted(source.parent.rglob("*.py")) if source.with_name("__init__.py").exists() else [source]
     return [convert.__qualname__, *map(file_digest, files)]

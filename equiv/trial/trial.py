@@ -16,7 +16,7 @@ from equiv import golden
 from equiv.backends.registry import kind_of
 from equiv.case import Case
 from equiv.isolation import workers
-from equiv.isolation.cache import Cache
+from equiv.isolation.cache import Cache, Facts
 from equiv.records.errors import Stage, StageError
 from equiv.trial import conversion, goldens, running, streams
 from equiv.trial.conversion import Converted
@@ -141,6 +141,9 @@ class Trial:
             return Converted(entry.target.artifact, plan.graph)
         directory = self.new_path()
         directory.mkdir()
-        make = partial(self.with_reference, conversion.convert, entry, plan, directory)
+
+        def make() -> Facts:
+            return self.with_reference(conversion.convert, entry, plan, directory)
+
         facts = cache.fetch(plan.key, directory, make) if cache and plan.key else make()
         return Converted(directory / facts["artifact"], plan.graph, tuple(facts["notes"]))

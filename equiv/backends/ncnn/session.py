@@ -57,6 +57,8 @@ class NcnnSession(Session):
         with self._net.create_extractor() as extractor:
             for name, blob in self._in.items():
                 values = np.ascontiguousarray(feed[name])  # A Mat borrows this memory and ignores its strides.
+                if not values.size:
+                    raise EquivError(f"ncnn cannot hold a tensor of length 0, such as '{name}'; start it with a row")
                 if values.ndim > 4 + (self._in_axes[name] != NO_BATCH):
                     raise EquivError(f"'{name}' has {values.ndim} axes, and ncnn holds 4 and a batch axis")
                 if code := extractor.input(blob, ncnn.Mat(values, batch_index=self._in_axes[name]).clone()):
@@ -65,9 +67,7 @@ class NcnnSession(Session):
             for name, blob in self._out.items():
                 code, mat = extractor.extract(blob)
                 if code or mat.empty():
-                    empty = [other for other, values in feed.items() if not values.size]
-                    cause = f"; ncnn cannot hold a tensor of length 0, such as '{empty[0]}'" if empty else ""
-                    raise EquivError(f"ncnn could not compute '{name}' (code {code}){cause}")
+                    raise EquivError(f"ncnn could not compute '{name}' (code {code})")
                 results[name] = self._read(name, mat)
         return results
 

@@ -1,0 +1,5 @@
+"""The tests that every backend must pass. docs/writing-a-backend.md shows how to run them on yours."""
+
+from equiv.testing.contract import BackendContract
+
+__all__ = ["BackendContract"]
