@@ -165,7 +165,8 @@ class Explore(Spec):
     chunk: tuple[Count, Count] | None = None
     steps: Steps | None = None
     """The longest stream to try."""
-    examples: Count = 50
+    examples: Size = 50
+    """With 0, the limits still shape the export, but only `--equiv-explore` searches."""
     seed: Size = 0
 
     @classmethod

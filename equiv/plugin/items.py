@@ -35,7 +35,7 @@ class CaseFile(pytest.File):
             self.config.option.continue_on_collection_errors = True
             raise self.CollectError(str(error)) from None
         selected = options.backends(self.config, "backend")
-        explores = self.case.explore or options.value(self.config, "explore")
+        explores = (self.case.explore and self.case.explore.examples) or options.value(self.config, "explore")
         for name, target in self.case.backends.items():
             kind = registry.kind_of(name, target)
             if selected and not {name.lower(), kind} & set(selected):

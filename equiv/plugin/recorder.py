@@ -8,6 +8,7 @@ import pytest
 from equiv import golden, report
 from equiv.backends.registry import installed
 from equiv.case import relative_name
+from equiv.case.schema import BUILT_IN_BACKENDS
 from equiv.checking.checker import PLATFORM
 from equiv.plugin import options
 from equiv.records.errors import EquivError, suggest
@@ -61,7 +62,7 @@ class Recorder:
         problems += _misspelt([name for name in options.backends(config, "backend") if name not in self._ran])
         stale = golden.unused(config.rootpath, options.folder(config, "golden"))
         # Sorted, so that a parallel run writes what a serial one does.
-        results = sorted(self._results.values(), key=lambda r: (r.case, r.backend != "torch", r.backend, r.schedule))
+        results = sorted(self._results.values(), key=_place)
         unused = tuple(relative_name(path, config.rootpath) for path in stale)
         self._run = Run(tuple(results), partial, tuple(problems), unused)
         try:
@@ -78,6 +79,11 @@ class Recorder:
             page = options.folder(self._config, "report") / "index.html"
             terminalreporter.write_line(f"\nreport: {relative_name(page, self._config.invocation_params.dir)}")
             github.publish(self._run, terminalreporter.write_line, self._config.rootpath)
+
+
+def _place(result: Result) -> tuple[str, int, str, str]:
+    rank = BUILT_IN_BACKENDS.index(result.backend) if result.backend in BUILT_IN_BACKENDS else len(BUILT_IN_BACKENDS)
+    return result.case, rank, result.backend, result.schedule
 
 
 def _misspelt(selected: list[str]) -> list[str]:

@@ -36,6 +36,8 @@ def located(case: Case, keys: Keys) -> Iterator[None]:
 
 
 def build(case: Case, spec: Model, keys: Keys, reference: nn.Module | None = None) -> nn.Module:
+    # In eval mode, nn.Transformer layers otherwise run as one fused operator that no converter knows.
+    torch.backends.mha.set_fastpath_enabled(False)
     with located(case, keys):
         if spec.file:
             model = load_file(spec.file)

@@ -55,6 +55,10 @@ class Reference:
             self.module.reset_stream()
 
     def __call__(self, arguments: Arrays, /) -> Arrays:
+        for name in self.inputs:
+            if name not in arguments:
+                problem = "its values end before the schedule does, and the host gave none; shorten the schedule"
+                raise self.case.mistake(("inputs", name), problem)
         with located(self.case, ("model",)):
             results = call(self.module, (arguments[name] for name in (*self.inputs, *self.state)))
         count = len(results) - len(self.state)

@@ -23,6 +23,7 @@ def variant_of(reference: Reference, name: str, target: Target, example: Mapping
         constants = {key: value for key, value in example.items() if not isinstance(value, np.ndarray)}
         calling = Calling(tuple(example), constants, ())
     else:
-        calling = replace(own.calling, state=(*own.calling.state, *target.state))
+        inputs = [key for key in own.calling.inputs if key in example]
+        calling = replace(own.calling, inputs=inputs, state=(*own.calling.state, *target.state))
     with located(case, keys):
         return FlatModule(model, spec.method, calling, spec.reset)

@@ -25,11 +25,12 @@ class Inputs:
         self._per_step: dict[str, Signal] = {}
         for name, tensor in self.tensors.items():
             with self._about("inputs", name):
-                if (axis := _cut_axis(tensor)) is not None:
+                if (axis := cut_axis(tensor)) is not None:
                     self.signals[name] = signal(name, tensor, axis, self.sizes, case.seed)
                 elif tensor.is_stored:
                     self._per_step[name] = stored_steps(name, tensor, self.sizes)
-        lengths = [schedule.frames, *(source.length for source in self.signals.values())]
+        self._prompts = self._find_prompts()
+        lengths = [schedule.frames, *(s.length for name, s in self.signals.items() if name not in self._prompts)]
         self.end = min((length for length in lengths if length is not None), default=None)
         if self.end is None and not (schedule.steps or schedule.chunks):
             steps = min((source.length for source in self._per_step.values() if source.length), default=1)
@@ -44,7 +45,8 @@ class Inputs:
             yield from windows(self.schedule, self.end)
 
     def at(self, window: Window) -> Arrays:
-        return {name: self._value(name, tensor, window) for name, tensor in self.tensors.items()}
+        spent = [name for name, length in self._prompts.items() if window.offset + window.chunk > length]
+        return {name: self._value(name, tensor, window) for name, tensor in self.tensors.items() if name not in spent}
 
     def initial_state(self, state: Mapping[str, Tensor]) -> Arrays:
         values = {}
@@ -72,6 +74,15 @@ class Inputs:
             covered = window.valid.stop
         for name, frames in pieces.items():
             self.signals[name] = _followed_by(np.concatenate(frames), self.signals[name])
+        self._prompts = {}
+
+    def _find_prompts(self) -> dict[str, int]:
+        """The lengths of stored signals that end before the schedule does, and leave the rest to the host."""
+        schedule = self.schedule
+        if not self.case.host or schedule.tail != "drop" or not (schedule.steps or schedule.chunks):
+            return {}
+        needed = sum(window.chunk for window in windows(schedule, None))
+        return {name: s.length for name, s in self.signals.items() if s.length is not None and s.length < needed}
 
     def _value(self, name: str, tensor: Tensor, window: Window) -> Array:
         if name in self.signals:
@@ -106,7 +117,7 @@ class Inputs:
             raise self.case.mistake(keys, str(error)) from None
 
 
-def _cut_axis(tensor: Tensor) -> int | None:
+def cut_axis(tensor: Tensor) -> int | None:
     """The axis along which a signal is cut. A mask of [time, time] or [time, seen] is drawn afresh instead."""
     varying = [size for size in tensor.shape or () if size in (TIME, SEEN)]
     return tensor.time_axis if varying == [TIME] and not tensor.derived else None

@@ -11,7 +11,7 @@ from equiv.isolation.imports import resolve
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Arrays
 from equiv.stream.inputs import Inputs
-from equiv.trial.judging import Entry
+from equiv.trial.judging import Entry, is_ignored
 from equiv.trial.streams import Stream
 
 
@@ -50,7 +50,10 @@ class Bridge:
         """The graph's arguments in order, Python constants among them."""
         constants = self.case.constants
         ordered = {name: constants[name] if name in constants else arguments[name] for name in self.case.inputs}
-        return self._adapt("inputs", ordered | arguments)
+        ordered |= arguments
+        if self.target.model:  # A variant is called by position, without the inputs that it is to ignore.
+            ordered = {n: v for n, v in ordered.items() if n not in self.case.inputs or not is_ignored(self.target, n)}
+        return self._adapt("inputs", ordered)
 
     def outputs(self, results: Arrays) -> Arrays:
         return {name: np.asarray(values) for name, values in self._adapt("outputs", results).items()}

@@ -5,6 +5,7 @@ import inspect
 import keyword
 import re
 import sys
+import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -18,6 +19,8 @@ from equiv.backends.registry import create
 from equiv.case import Case
 from equiv.isolation.cache import Facts, file_digest
 from equiv.isolation.child import begin
+from equiv.isolation.failures import describe
+from equiv.records.errors import StageError
 from equiv.records.tensors import Arrays, Port, Signature, next_name
 from equiv.trial.bridge import Bridge, tensors_of
 from equiv.trial.judging import Entry, is_ignored
@@ -51,6 +54,8 @@ class Converted:
     artifact: Path
     graph: Graph
     notes: tuple[str, ...] = ()
+    seconds: float = 0.0
+    """How long the conversion took when it was made."""
 
 
 def plan(workshop: Workshop, entry: Entry, streams: Sequence[Stream], keyed: bool) -> Plan:
@@ -77,10 +82,16 @@ def program_for(workshop: Workshop, entry: Entry, planned: Plan) -> Program:
 def convert(workshop: Workshop, entry: Entry, planned: Plan, directory: Path) -> Facts:
     program = program_for(workshop, entry, planned)
     begin("convert", f"converting for {entry.name}")
+    started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        artifact = create(entry.name, entry.target).convert(program, directory)
-    return {"artifact": artifact.relative_to(directory).as_posix(), "notes": summarise(caught)}
+        try:
+            artifact = create(entry.name, entry.target).convert(program, directory)
+        except Exception as error:
+            notes = (f"converter: {note}" for note in summarise(caught))
+            raise StageError("convert", "\n".join([describe(error), *notes])) from None
+    name = artifact.relative_to(directory).as_posix()
+    return {"artifact": name, "notes": summarise(caught), "seconds": time.perf_counter() - started}
 
 
 def _module(workshop: Workshop, entry: Entry, example: dict[str, Any]) -> "FlatModule":
@@ -89,7 +100,7 @@ def _module(workshop: Workshop, entry: Entry, example: dict[str, Any]) -> "FlatM
     target = entry.target
     if not (target.model or target.adapter):
         return workshop.reference.module
-    key = entry.name, target.model, target.adapter
+    key = entry.name, target.model, target.adapter, target.ignore
     return workshop.keep("variant", key, partial(variant_of, workshop.reference, entry.name, target, example))
 
 

@@ -100,6 +100,7 @@ def update(workshop: Workshop, schedule: Schedule, path: Path) -> Baseline:
     """Write the golden unless it still holds. The caller holds its lock."""
     from equiv.reference.provenance import weights_digest
 
+    shown = relative_name(path, workshop.case.root)
     try:
         old = replay(workshop, schedule, path)
     except NewerFormat:
@@ -107,7 +108,8 @@ def update(workshop: Workshop, schedule: Schedule, path: Path) -> Baseline:
     except StageError as error:
         if error.stage != "golden" and not workshop.case.host:  # An old host's decisions may not suit the new model.
             raise
-        change = f"rewritten, as {error}" if path.exists() else "new"
+        reason = str(error).partition("\n")[0].replace(f"the golden {shown}", "it").partition(";")[0]
+        change = f"rewritten, as {reason}" if path.exists() else "new"
     else:
         if old.outcome.passed:
             return old
@@ -128,4 +130,4 @@ def update(workshop: Workshop, schedule: Schedule, path: Path) -> Baseline:
     )
     Golden.write(path, header, recording)
     recording.path.unlink()
-    return replace(replay(workshop, schedule, path), update=f"{relative_name(path, case.root)}: {change}")
+    return replace(replay(workshop, schedule, path), update=f"{shown}: {change}")

@@ -26,7 +26,9 @@ class Survey:
 
 
 def survey(workshop: Workshop, bridge: Bridge, streams: Sequence[Stream]) -> Survey:
-    streams = [*streams, *workshop.keep("explore limits", None, lambda: _explore_limits(workshop, streams))]
+    # Ties go to the earlier stream, so a schedule that is appended, as in a reproducer, changes no example.
+    limits = workshop.keep("explore limits", None, lambda: _explore_limits(workshop, streams))
+    streams = [streams[0], *limits, *streams[1:]]
     seen = _distinct_sizes(bridge, streams)
     ranges = _dynamic_ranges(list(seen))
     if not any(_small_axes(sizes, ranges) == 0 for sizes in seen):
@@ -40,7 +42,7 @@ def survey(workshop: Workshop, bridge: Bridge, streams: Sequence[Stream]) -> Sur
         key=lambda sizes: (len(set(sizes) & set(first)), _small_axes(sizes, ranges, 1), _small_axes(sizes, ranges)),
     )
     places = [seen[sizes] for sizes in dict.fromkeys([first, second])]
-    examples = tuple(next(islice(_calls(bridge, stream), step, None)) for stream, step in places)
+    examples = tuple(next(islice(graph_calls(bridge, stream), step, None)) for stream, step in places)
     ports = tuple(
         Port(name, values.dtype.name, values.shape, {axis: span for (of, axis), span in ranges.items() if of == name})
         for name, values in tensors_of(examples[0]).items()
@@ -48,7 +50,7 @@ def survey(workshop: Workshop, bridge: Bridge, streams: Sequence[Stream]) -> Sur
     return Survey(ports, examples)
 
 
-def _calls(bridge: Bridge, stream: Stream) -> Iterator[dict[str, Any]]:
+def graph_calls(bridge: Bridge, stream: Stream) -> Iterator[dict[str, Any]]:
     own, state = bridge.own_state(stream), stream.recording.state
     for call in bridge.in_context(stream, stream.recording.calls()):
         yield bridge.inputs({name: call[name] for name in (*bridge.case.tensor_inputs, *state)} | own)
@@ -57,7 +59,7 @@ def _calls(bridge: Bridge, stream: Stream) -> Iterator[dict[str, Any]]:
 def _distinct_sizes(bridge: Bridge, streams: Sequence[Stream]) -> dict[Sizes, tuple[Stream, int]]:
     seen: dict[Sizes, tuple[Stream, int]] = {}
     for stream in streams:
-        for step, call in enumerate(_calls(bridge, stream)):
+        for step, call in enumerate(graph_calls(bridge, stream)):
             shapes = {name: values.shape for name, values in tensors_of(call).items()}
             sizes = tuple((name, axis, size) for name, shape in shapes.items() for axis, size in enumerate(shape))
             seen.setdefault(sizes, (stream, step))

@@ -146,4 +146,4 @@ class Trial:
             return self.with_reference(conversion.convert, entry, plan, directory)
 
         facts = cache.fetch(plan.key, directory, make) if cache and plan.key else make()
-        return Converted(directory / facts["artifact"], plan.graph, tuple(facts["notes"]))
+        return Converted(directory / facts["artifact"], plan.graph, tuple(facts["notes"]), facts["seconds"])

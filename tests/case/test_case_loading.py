@@ -150,39 +150,8 @@ def test_variables_and_packages_in_paths(load, tmp_path, monkeypatch):
 
 
 TOKENS = re.findall(r"\w+|\s+|.", CLEAN)
-JUNK = st.sampled_from(
-    [
-        *"[]{}:,&*!|>#'\"\n\t?-~\0é",
-        "",
-        "null",
-        "true",
-        "-1",
-        "0",
-        "1e999",
-        ".nan",
-        "9" * 60,
-        "[]",
-        "{}",
-        "<<",
-        "!!int ",
-        "!!set ",
-    ]
-    + [
-        "state",
-        "from",
-        "file",
-        "values",
-        "constant",
-        "range",
-        "host",
-        "whole",
-        "explore",
-        "sizes",
-        "use",
-        "seen",
-        "torch",
-    ]
-)
+WORDS = "null true -1 0 1e999 .nan [] {} << state from file values constant range host whole explore sizes use seen"
+JUNK = st.sampled_from([*"[]{}:,&*!|>#'\"\n\t?-~\0é", *WORDS.split(), "", "9" * 60, "!!int ", "!!set "])
 
 
 @settings(max_examples=600, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))

@@ -198,3 +198,8 @@ def test_a_module_object_from_python_is_checked_and_left_as_it_was():
     case = equiv.Case(model=equiv.Model(factory=model), inputs={"x": equiv.Tensor(shape=(2, 4))})
     assert names(equiv.check(case, "ncnn")) == ["output.0"]
     assert model.training
+
+
+def test_a_stock_transformer_layer_converts():
+    model = {"factory": "torch.nn:TransformerEncoderLayer", "args": {"d_model": 8, "nhead": 2, "batch_first": True}}
+    assert names(equiv.check(equiv.Case(model=model, inputs={"x": {"shape": [1, 5, 8]}}), "ncnn")) == ["output.0"]

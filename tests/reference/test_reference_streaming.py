@@ -74,7 +74,8 @@ def test_hidden_state_against_a_variant_with_its_own_context_or_state(check_text
 
 def test_a_variant_behind_an_adapter_takes_the_references_weights(check_text):
     variant = "{factory: models.py:TimeMajorConv, weights: reference}"
-    text = f"{CACHED}    model: models.py:Conv\n    backends: {{ncnn: {{model: {variant}, adapter: models.py:TransposeCache}}}}"
+    backends = f"backends: {{ncnn: {{model: {variant}, adapter: models.py:TransposeCache}}}}"
+    text = f"{CACHED}    model: models.py:Conv\n    {backends}"
     assert failing(check_text(text, "ncnn")) == {}
     narrow = check_text(text.replace("weights:", "args: [2], weights:"), "ncnn")
     assert "size mismatch for conv.weight" in narrow.message
@@ -93,3 +94,27 @@ def test_comparison_stops_at_the_valid_length(check_text):
     assert failing(check_text(text.replace("valid: {y: {length: length}}", "allow_nan: true"), "onnxruntime")) == {
         "y": 2
     }
+
+
+def test_a_prompt_that_the_host_continues(check_text, tmp_path):
+    (tmp_path / "host.py").write_text("def echo(step, inputs, outputs, state):\n    return {'x': outputs['y'][-1:]}")
+    text = """
+        model: models.py:Gain
+        inputs: {x: {shape: [time], values: [1, 2, 3]}}
+        outputs: y
+        schedules: {s: {first: 3, chunk: 1, steps: 4}}
+        host: host.py:echo
+        whole: true
+    """
+    assert failing(check_text(text)) == {}
+    (tmp_path / "host.py").write_text("def echo(step, inputs, outputs, state):\n    return None")
+    assert "inputs.x: its values end before the schedule does" in check_text(text).message
+
+
+def test_a_variant_is_not_given_the_inputs_that_it_ignores(check_text):
+    text = """
+        model: models.py:Padded
+        inputs: {x: {shape: [1, 4]}, n: {shape: [1], constant: 4}}
+        backends: {ncnn: {model: models.py:Gain, ignore: [n, output.1]}}
+    """
+    assert failing(check_text(text, "ncnn")) == {}

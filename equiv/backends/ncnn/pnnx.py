@@ -71,5 +71,6 @@ def _run(program: Program, work: Path, binary: Path, arguments: Sequence[str]) -
     done = subprocess.run([*command, *arguments], cwd=work, capture_output=True, text=True, errors="replace")
     if done.returncode or not (work / PARAM).is_file():
         how = ending(done.returncode) if done.returncode else "wrote no model"
-        raise EquivError(f"pnnx {how}. The end of its output:\n" + "\n".join(done.stderr.splitlines()[-15:]))
+        lines = [line for line in done.stderr.splitlines() if line.strip() and not line.startswith("frame #")]
+        raise EquivError("\n".join([f"pnnx {how}. The end of its output:", *lines[-12:]]))
     return done.stderr
