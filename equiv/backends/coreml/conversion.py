@@ -12,7 +12,7 @@ import torch
 
 from equiv.backends.contract import Program
 from equiv.backends.coreml.links import METADATA_KEY, Link, Links
-from equiv.backends.coreml.toolchain import log_as_warnings
+from equiv.backends.coreml.toolchain import converter_messages
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Port, Precision
 
@@ -56,7 +56,7 @@ def convert(program: Program, path: Path, precision: Precision, target: str, opt
         if len(port.shape) > MAX_RANK:
             raise EquivError(f"'{port.name}' has rank {len(port.shape)}, and Core ML allows {MAX_RANK}; merge axes.")
     traced = trace(program)
-    with log_as_warnings():
+    with converter_messages():
         model = ct.convert(
             traced,
             source="pytorch",
@@ -86,7 +86,10 @@ def trace(program: Program) -> Any:
         with torch.no_grad(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"`torch\.jit\.\w+` is deprecated")
             torch.jit.TracerWarning.ignore_lib_warnings()  # type: ignore[attr-defined]
-            return torch.jit.trace(module, example, check_trace=False)
+            traced = torch.jit.trace(module, example, check_trace=False)
+            # Scripted parts read attributes and branch on them, which the converter follows only once they are frozen.
+            is_scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+            return torch.jit.freeze(traced, optimize_numerics=False) if is_scripted else traced
     finally:
         torch.backends.mha.set_fastpath_enabled(fast_path)
 

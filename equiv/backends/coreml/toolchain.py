@@ -9,10 +9,13 @@ from importlib import import_module
 from logging.handlers import BufferingHandler
 from sys import maxsize
 
-# Said of every model, or of choices that the conversion makes on purpose.
+from equiv.records.errors import EquivError
+
+# These say nothing about what the converted model computes.
 ROUTINE = (
     "Tuple detected at graph output",
     "has been renamed to",
+    "embedding (gather) layer does not support any inputs besides",
     "Saving value type of int64 into a builtin type of int32",
     "Saving value type of float64 into a builtin type of fp32",
 )
@@ -41,12 +44,18 @@ def import_quietly() -> None:
 
 
 @contextmanager
-def log_as_warnings() -> Iterator[None]:
-    """Warn once of each thing that coremltools logs or warns about a model. A failure speaks for itself."""
+def converter_messages() -> Iterator[None]:
+    """Warn once of each thing that the converter says about a model, and give its failures their place."""
     with captured_log() as records, warnings.catch_warnings(record=True, action="always") as caught:
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", ResourceWarning)
-        yield
+        try:
+            yield
+        except Exception as error:
+            # Only the log says which operator or pass it was at.
+            places = [record.getMessage().strip() for record in records if record.levelno >= logging.ERROR]
+            lines = [*places, f"{type(error).__name__}: {error}"]
+            raise EquivError("\n".join(["coremltools cannot convert the model.", *lines])) from error
     messages = [record.getMessage() for record in records] + [str(warning.message) for warning in caught or ()]
     for message in dict.fromkeys(messages):
         if not any(phrase in message for phrase in ROUTINE):
