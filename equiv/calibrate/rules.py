@@ -155,9 +155,16 @@ def normalization(terms: Terms) -> Rule:
     """The error of the mean is in proportion to the input, which matters when the mean dwarfs the deviation."""
 
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-        # The root halves the variance's error, and a sum of like signs errs less than `summing` allows for.
-        count = _with_repeats(read(args[0]), terms(args), zeros=True) / 24
-        return _rounded(noise, call(_jittered(noise, args[0], count), *args[1:]), count)
+        if not args[0].numel():
+            return call(*args)
+        signal = args[0].clone(memory_format=torch.contiguous_format)
+        rows = read(signal).reshape(-1, round(terms(args)))
+        count = _with_repeats(rows, rows.shape[1], zeros=True)
+        sums = np.abs(rows.sum(1, keepdims=True)) * noise.summing(count / 16)
+        sums += np.abs(rows).sum(1, keepdims=True) * SINGLE.rounding
+        add(signal.view(rows.shape), rows, noise.draw(rows, 1 / rows.shape[1]) * sums)
+        # A sum of squares errs less than `summing` allows for, and the root halves that.
+        return _rounded(noise, call(signal, *args[1:]), count / 32)
 
     return rule
 
@@ -210,7 +217,7 @@ def interpolation(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     result = function(noise, call, args)
     if is_float(result) and result.numel():
         values, peaks = read(result), np.abs(read(signal)).max(tuple(range(2, signal.ndim)), keepdims=True)
-        add(result, values, noise.draw(values, SINGLE.rounding * (max(signal.shape[2:]) + 8) / 2) * peaks)
+        add(result, values, noise.draw(values, SINGLE.rounding * (max(signal.shape[2:]) + 8)) * peaks)
     return result
 
 

@@ -1,0 +1,1 @@
+"""False alarms and misses of the calibrated tolerance and of constant ones. Run `python -m benchmarks.verdicts`."""

@@ -1,0 +1,53 @@
+"""The rules that are compared. Each says whether a stream of results passes."""
+
+import numpy as np
+
+from equiv.compare import Comparison
+from equiv.records.tensors import Step
+
+CALIBRATED = "calibrated"
+
+
+def calibrated(expected, actual, floors, precision):
+    """The worst error as a multiple of its limit, and whether some tensor could not be judged."""
+    comparison = Comparison(dict.fromkeys(expected[0], "output"), {}, precision, len(expected))
+    for wanted, got, floor in zip(expected, actual, floors, strict=True):
+        comparison.add(Step({}, wanted, {precision: floor}), got)
+    return max(tensor.tolerance_used for tensor in comparison.tensors()), bool(comparison.unjudged())
+
+
+def _assert_close(wanted, got, precision):
+    rtol = {"float32": 1.3e-6, "float16": 1e-3, "bfloat16": 1.6e-2}[precision]
+    return np.allclose(got, wanted, rtol=rtol, atol=1e-5)
+
+
+def _polygraphy(wanted, got, _):
+    """An element fails when it is over both tolerances."""
+    return (np.abs(got - wanted) <= np.maximum(1e-5, 1e-5 * np.abs(wanted))).all()
+
+
+CONSTANTS = {
+    "torch.testing": _assert_close,
+    "Polygraphy": _polygraphy,
+    "allclose 1e-4": lambda wanted, got, _: np.allclose(got, wanted, rtol=1e-4, atol=1e-4),
+    "allclose 1e-3": lambda wanted, got, _: np.allclose(got, wanted, rtol=1e-3, atol=1e-3),
+}
+
+
+def constant_verdicts(expected, actual, precision):
+    pairs = [(_joined(expected, name), _joined(actual, name)) for name in expected[0]]
+    return {name: all(rule(wanted, got, precision) for wanted, got in pairs) for name, rule in CONSTANTS.items()}
+
+
+def size(expected, actual, exact):
+    """How far some tensor moved, as a multiple of PyTorch's own float32 error in it."""
+    sizes = []
+    for name in expected[0]:
+        wanted = _joined(expected, name)
+        moved, own = (np.abs(_joined(other, name) - wanted).max() for other in (actual, exact))
+        sizes.append(moved / own if own else np.inf if moved else 0)
+    return float(max(sizes))
+
+
+def _joined(stream, name):
+    return np.stack([step[name] for step in stream])

@@ -1,0 +1,101 @@
+"""Streams of results for one subject: from the reference, from real runtimes, and with faults."""
+
+import tempfile
+import warnings
+from pathlib import Path
+from time import process_time
+from timeit import repeat
+
+import numpy as np
+import torch
+
+from equiv.backends import registry
+from equiv.backends.contract import Program
+from equiv.calibrate import calibrate
+from equiv.case import Target
+from equiv.records.tensors import Port, Signature, Step, next_name
+from equiv.reference import Reference
+from equiv.stream.inputs import Inputs
+from equiv.stream.loop import run
+from equiv.stream.recording import Recording
+
+
+class Bench:
+    """A case with one schedule of fixed shapes, run in this process."""
+
+    def __init__(self, case, scratch):
+        self.case = case
+        self.reference = Reference(case)
+        inputs = Inputs(case, next(iter(case.schedules.values())))
+        self.feeds = list(inputs)
+        self.feeds[0] |= self.reference.initial_state(inputs)
+        self.expected = self.results(self.reference)
+        self.recording = Recording.write(scratch / "steps", map(Step, self.feeds, self.expected), self.reference.state)
+
+    def results(self, runner):
+        return [results for _, results in run(runner, self.feeds)]
+
+    def floors(self, precision):
+        return list(calibrate(lambda: Reference(self.case), self.recording, precision))
+
+    def cost(self, precision):
+        """Processor time to calibrate, building the model included, in runs of the reference."""
+        plain = min(repeat(lambda: self.results(self.reference), timer=process_time, repeat=5, number=1))
+        return min(repeat(lambda: self.floors(precision), timer=process_time, repeat=2, number=1)) / plain
+
+    def in_pytorch(self, dtype, fault=None):
+        reference = Reference(self.case)
+        if fault:
+            with torch.no_grad():
+                fault.change(reference.module)
+        module = reference.module.to(dtype)
+
+        def call(arguments):
+            tensors = [torch.from_numpy(x.copy()) for x in arguments.values()]
+            with torch.no_grad():
+                results = module(*(x.to(dtype) if x.is_floating_point() else x for x in tensors))
+            return [x.to(torch.promote_types(dtype, torch.float32)).numpy() for x in results]
+
+        return self.results(_Runner(self.reference, call))
+
+    def convert(self, name, precision, exporter="torchscript"):
+        """The older ONNX exporter by default, as it is a hundred times faster."""
+        options = {"exporter": exporter} if name == "onnxruntime" else {}
+        backend = registry.create(name, Target(precision=precision, **options))
+        signature = self._signature()
+        program = Program(self.reference.module, signature, (self.feeds[0],), lambda: Reference(self.case).module)
+        with tempfile.TemporaryDirectory() as directory, warnings.catch_warnings(action="ignore"):
+            session = backend.load(backend.convert(program, Path(directory)), signature)
+
+        def call(arguments):
+            feed = {key: np.asarray(arguments[key], port.dtype) for key, port in session.inputs.items()}
+            results = session.run(feed)
+            return [results[port.name] for port in signature.outputs]
+
+        return _Runner(self.reference, call)
+
+    def _signature(self):
+        def port(name, array):
+            return Port(name.replace(".", "_"), array.dtype.name, array.shape)
+
+        state = self.reference.state
+        return Signature(
+            tuple(port(name, self.feeds[0][name]) for name in (*self.reference.inputs, *state)),
+            tuple(port(next_name(name) if name in state else name, x) for name, x in self.expected[0].items()),
+        )
+
+
+class _Runner:
+    """Gives the reference's names to a function that takes its arguments in order and returns a list."""
+
+    def __init__(self, reference, call):
+        self.state = reference.state
+        self._reference = reference
+        self._call = call
+
+    def reset(self):
+        pass
+
+    def __call__(self, arguments):
+        ordered = {name: arguments[name] for name in (*self._reference.inputs, *self.state)}
+        return dict(zip((*self._reference.outputs, *self.state), self._call(ordered), strict=True))
