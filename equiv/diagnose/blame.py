@@ -9,7 +9,7 @@ import numpy as np
 from equiv.compare import Comparison
 from equiv.diagnose.taps import Call, Tap
 from equiv.records.results import Diagnosis, TensorResult
-from equiv.records.tensors import Arrays, Precision, Step
+from equiv.records.tensors import Arrays, Precision, Step, next_name
 
 Reading = Mapping[str, TensorResult]
 """By name, each tap that could be compared."""
@@ -49,21 +49,33 @@ def first_fault(taps: Sequence[Tap], excesses: Mapping[str, float], threshold: f
     return next((tap for tap in faults if harmless.isdisjoint(tap.author.lineage())), None)
 
 
-def blame(taps: Sequence[Tap], reading: Reading, root: Path) -> Diagnosis:
+def upstream(taps: Sequence[Tap], failing: Sequence[TensorResult]) -> list[Tap]:
+    """The taps that go into these tensors; all of them, if an adapter has renamed the results."""
+    names = {name for tensor in failing for name in (tensor.name, next_name(tensor.name))}
+    return [tap for tap in taps if tap.reaches & names] or list(taps)
+
+
+def blame(taps: Sequence[Tap], reading: Reading, failing: Sequence[TensorResult], root: Path) -> Diagnosis:
     """Some result must be over its limit."""
-    # Among hundreds of tensors, one that is barely over its limit does not explain results that are far over theirs.
-    threshold = min(math.sqrt(worst_result(taps, reading)), CLEAR)
-    culprit = first_fault(taps, excess(reading), threshold)
+    culprit = first_fault(taps, excess(reading), _threshold(worst_result(taps, reading), failing))
     assert culprit
-    notes = [_finding(culprit, taps, reading[culprit.name], root), *_doubts(culprit, taps, reading, root)]
+    notes = [_finding(culprit, taps, reading[culprit.name], root), *_doubts(culprit, taps, reading)]
     return Diagnosis(module=culprit.author.path, source=culprit.author.source(root), notes=tuple(notes))
 
 
+def _threshold(worst: float, failing: Sequence[TensorResult]) -> float:
+    """Among hundreds of tensors, one that is barely over its floor does not explain results far over theirs."""
+    # Nor does a difference that a stated tolerance accepts.
+    stated = [tensor.tolerance_used for tensor in failing if tensor.rule not in ("calibrated", "exact")]
+    accepted = worst / max(stated) if stated and max(stated) > 1 and math.isfinite(worst) else 0
+    return max(min(math.sqrt(worst), CLEAR), accepted)
+
+
 def describe(call: Call, taps: Sequence[Tap]) -> str:
-    """Such as "'layers.1.norm' (LayerNorm, call 2 of 3)"."""
-    calls = {tap.call.number for tap in taps if (tap.call.path, tap.call.method) == (call.path, call.method)}
+    """Such as "'layers.1.norm' (LayerNorm, call 2)"."""
+    is_reused = any(tap.call.number for tap in taps if (tap.call.path, tap.call.method) == (call.path, call.method))
     kind = call.kind if call.method == "forward" else f"{call.kind}.{call.method}"
-    return f"{call} ({kind}, call {call.number + 1} of {max(calls) + 1})" if any(calls) else f"{call} ({kind})"
+    return f"{call} ({kind}, call {call.number + 1})" if is_reused else f"{call} ({kind})"
 
 
 def stretch(culprit: Tap, taps: Sequence[Tap], root: Path) -> str:
@@ -76,7 +88,7 @@ def stretch(culprit: Tap, taps: Sequence[Tap], root: Path) -> str:
         for word, call in borders.items()
         if call
     ]
-    return f", in its own code {' and '.join(phrases)}" if phrases else ""
+    return f" in its own code, {' and '.join(phrases)}" if phrases else ""
 
 
 def _finding(culprit: Tap, taps: Sequence[Tap], result: TensorResult, root: Path) -> str:
@@ -85,12 +97,12 @@ def _finding(culprit: Tap, taps: Sequence[Tap], result: TensorResult, root: Path
     else:
         tensor = f"its output {culprit.position}" if culprit.side == "output" else f"what it passes to {culprit.call}"
     return (
-        f"{describe(culprit.author, taps)} gets inputs that agree and goes wrong{stretch(culprit, taps, root)}. "
-        f"First off is {tensor}: {result.problem}."
+        f"The inputs of {describe(culprit.author, taps)} agree, and it goes wrong{stretch(culprit, taps, root)}. "
+        f"First to differ is {tensor}: {result.problem}."
     )
 
 
-def _doubts(culprit: Tap, taps: Sequence[Tap], reading: Reading, root: Path) -> list[str]:
+def _doubts(culprit: Tap, taps: Sequence[Tap], reading: Reading) -> list[str]:
     doubts, earlier = [], taps[: taps.index(culprit)]
     unread = [tap for tap in earlier if tap.name not in reading and not (tap.is_repeat or tap.is_result)]
     if near := [tap for tap in unread if culprit.author in tap.call.lineage()]:
@@ -101,5 +113,5 @@ def _doubts(culprit: Tap, taps: Sequence[Tap], reading: Reading, root: Path) -> 
     if culprit.author.is_scripted:
         doubts.append("It is TorchScript, so its parts cannot be watched.")
     if (lesser := first_fault(taps, excess(reading))) and lesser.author is not culprit.author:
-        doubts.append(f"Before that, {describe(lesser.author, taps)} is slightly off: {reading[lesser.name].problem}.")
+        doubts.append(f"Before that, {describe(lesser.author, taps)} is off by less: {reading[lesser.name].problem}.")
     return doubts

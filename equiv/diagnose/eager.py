@@ -1,7 +1,9 @@
 """The PyTorch side of placing a fault: what every tap should hold, and how far rounding can move it."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from equiv.backends import Declared, Session
 from equiv.calibrate import calibrate
 from equiv.case import Case
+from equiv.diagnose.flow import Flow
 from equiv.diagnose.taps import Tap
 from equiv.diagnose.tracing import Trace
 from equiv.isolation.child import counted
@@ -55,14 +58,16 @@ class Watch:
     tensors: Arrays
 
 
-def watch(module: FlatModule, feed: Arrays, results: Sequence[str]) -> Watch:
-    trace = Trace(module)
-    with torch.no_grad():
-        outputs = trace.run(to_torch(feed.values()))
-    tensors = trace.tensors() | {
-        Tap(name, trace.root, "output", position): output
-        for position, (name, output) in enumerate(zip(results, outputs, strict=True))
+def watch(module: FlatModule, feed: Arrays, results: Sequence[str], flow: Flow | None = None) -> Watch:
+    trace, arguments = Trace(module), to_torch(feed.values())
+    with torch.no_grad(), flow or nullcontext():
+        outputs = dict(zip(results, trace.run(arguments), strict=True))
+    tensors = {
+        replace(tap, reaches=frozenset(name for name in outputs if flow and flow.reaches(copy, outputs[name]))): copy
+        for tap, copy in trace.tensors().items()
     }
+    for position, name in enumerate(outputs):
+        tensors[Tap(name, trace.root, "output", position, reaches=frozenset([name]))] = outputs[name]
     return Watch(tuple(tensors), {tap.name: to_numpy(tensor) for tap, tensor in tensors.items()})
 
 
@@ -74,7 +79,6 @@ class Watched(Reference):
         self._results = results
         self._feeds = feeds
         self._step = 0
-        self._last = Watch((), {})
 
     def reset(self) -> None:
         super().reset()
@@ -85,13 +89,13 @@ class Watched(Reference):
         if self._step < len(self._feeds):
             call(self.module, arguments.values())
             return {}
-        self._last = watch(self.module, arguments, self._results)
-        return self._last.tensors
+        return watch(self.module, arguments, self._results).tensors
 
     def once(self) -> Watch:
-        for _ in counted(run(self, self._feeds)):
-            pass
-        return self._last
+        self.reset()
+        for feed in counted(self._feeds[:-1]):
+            self(feed)
+        return watch(self.module, self._feeds[-1], self._results, Flow())
 
     def calibrated(self, workshop: Workshop, precision: Precision) -> tuple[tuple[Tap, ...], Step]:
         watched = self.once()
@@ -111,10 +115,8 @@ def hides_state(reference: Reference, stream: Stream, step: int) -> bool:
     """Whether this step's results depend on earlier calls other than through its arguments."""
 
     def results_after(first: int) -> Arrays:
-        results: Arrays = {}
-        for _, results in counted(run(reference, reference_calls(reference, stream, range(first, step + 1)))):  # noqa: B007
-            pass
-        return results
+        steps = counted(run(reference, reference_calls(reference, stream, range(first, step + 1))))
+        return deque(steps, maxlen=1)[0][1]
 
     streamed, alone = results_after(0), results_after(step)
     return not all(np.array_equal(streamed[name], alone[name], equal_nan=True) for name in streamed)

@@ -1,7 +1,7 @@
 """What to try when a model does not convert, load or run."""
 
-from equiv.diagnose import variations
 from equiv.diagnose.inquiry import Inquiry
+from equiv.diagnose.variations import alternatives, try_out, unoptimized
 from equiv.records.errors import StageError
 from equiv.records.results import Diagnosis
 from equiv.trial import Entry, Stream, Trial
@@ -14,9 +14,9 @@ def diagnose_error(trial: Trial, entry: Entry, stream: Stream, error: StageError
     inquiry.limit(0)
     with inquiry.attempt("Could not try other options"):
         # Turning optimisation off seldom cures an error, so it is tried only where it needs no conversion.
-        rerun = [v for v in variations.unoptimized(entry) if v.keeps_artifact and error.stage != "convert"]
-        for variation in (*rerun, *variations.alternatives(entry)):
-            if variations.try_out(inquiry, variation, stream):
-                break
-            trial.retire_runtime(entry)
-    return None if inquiry.diagnosis == Diagnosis() else inquiry.diagnosis
+        rerun = [v for v in unoptimized(entry) if v.keeps_artifact and error.stage != "convert"]
+        try_out(inquiry, stream, [*rerun, *alternatives(entry)])
+    if inquiry.diagnosis == Diagnosis():
+        return None
+    trial.retire_runtime(entry)  # The checker keeps a runtime that the check itself never reached.
+    return inquiry.diagnosis

@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,7 +68,9 @@ class Inquiry:
 
 
 def gist(error: Exception) -> str:
-    if os.environ.get("EQUIV_TRACEBACK"):
-        return describe(error)
+    """Its first line."""
     text = str(error) if isinstance(error, EquivError | OutOfTime) else describe(error)
-    return text.strip().partition("\n")[0].removesuffix(" The end of its output:")[:200].rstrip(".")
+    if os.environ.get("EQUIV_TRACEBACK"):
+        return text
+    line = text.strip().partition("\n")[0].removesuffix(" The end of its output:")
+    return textwrap.shorten(line, 240, placeholder=" [...]").rstrip(".")

@@ -87,7 +87,9 @@ def _first(
     if (tap := first_fault(seen.taps, _marks(seen.tensors, test))) is None:
         return None
     note = f"At step {step}, {describe(tap.author, seen.taps)} is the first to yield {what}"
-    return Diagnosis(None, tap.author.path, tap.author.source(case.root), (f"{note}{stretch(tap, seen.taps, case.root)}.",))
+    return Diagnosis(
+        None, tap.author.path, tap.author.source(case.root), (f"{note}{stretch(tap, seen.taps, case.root)}.",)
+    )
 
 
 def _meets_infinity(seen: "Watch", arguments: Arrays) -> bool:
@@ -96,5 +98,7 @@ def _meets_infinity(seen: "Watch", arguments: Arrays) -> bool:
     author, earlier = first.author, seen.taps[: seen.taps.index(first)]
     inputs = [tap for tap in earlier if tap.side == "input" and tap.call is author]
     returned = [tap for tap in earlier if tap.side == "output" and tap.call.caller is author]
-    tensors = [seen.tensors[tap.name] for tap in (*inputs, *returned)] + ([] if author.caller else [*arguments.values()])
+    tensors = [seen.tensors[tap.name] for tap in (*inputs, *returned)] + (
+        [] if author.caller else [*arguments.values()]
+    )
     return any(np.isinf(values).any() for values in tensors)

@@ -6,49 +6,51 @@ from dataclasses import replace
 import numpy as np
 
 from equiv.diagnose import jobs
-from equiv.diagnose.blame import Reading, blame, worst_result
+from equiv.diagnose.blame import Reading, blame, upstream, worst_result
 from equiv.diagnose.inquiry import Inquiry, gist
+from equiv.diagnose.jobs import Scene
 from equiv.diagnose.taps import Call, Tap
 from equiv.records.errors import EquivError, StageError
+from equiv.records.results import TensorResult
 from equiv.records.tensors import Port
-from equiv.trial import Entry, Stream
-from equiv.trial.conversion import Plan
 
 MOST_CONVERSIONS = 3
 PLAIN_RANK = 4
 
 
-def place_in_variant(inquiry: Inquiry, entry: Entry, plan: Plan, stream: Stream, steps: range) -> None:
+def place_in_variant(inquiry: Inquiry, scene: Scene, failing: Sequence[TensorResult]) -> None:
     """The fault is there before any conversion, so PyTorch alone can find it."""
     trial = inquiry.trial
-    taps, own, reading = trial.with_reference(jobs.read_variant, entry, plan, stream, steps)
-    _require_fault(taps, reading, steps)
-    inner = [tap for tap in taps if not tap.is_result]
+    every, own, reading = trial.with_reference(jobs.read_variant, scene)
+    taps = upstream(every, failing)
+    _require_fault(scene, taps, reading)
+    inner = [tap for tap in every if not tap.is_result]
     if inner and not any(tap.name in reading for tap in inner):
         raise EquivError("the variant and the reference have no module in common that they call alike")
-    found = blame(taps, reading, trial.case.root)
+    found = blame(taps, reading, failing, trial.case.root)
     # The code to read is the variant's.
     calls = [tap.call for tap in own if tap.call.path == found.module]
-    inquiry.add(replace(found, source=calls[-1].source(trial.case.root)) if calls else found)
+    inquiry.add(replace(found, source=calls[0].source(trial.case.root)) if calls else found)
 
 
-def place_in_conversion(inquiry: Inquiry, entry: Entry, plan: Plan, stream: Stream, steps: range) -> None:
+def place_in_conversion(inquiry: Inquiry, scene: Scene, failing: Sequence[TensorResult]) -> None:
     trial = inquiry.trial
-    expected = trial.with_reference(jobs.expect, entry, plan, stream, steps)
-    original = jobs.Artifact(trial.convert(entry).artifact, plan.graph.signature, {})
-    reading = trial.with_runtime(jobs.read_backend, entry, original, expected.recording)
-    _require_fault(expected.taps, reading, steps)
-    if not all(tap.is_result for tap in expected.taps):
-        reading = _read_exposed(inquiry, entry, plan, expected)
-    inquiry.add(blame(expected.taps, reading, trial.case.root))
+    expected = trial.with_reference(jobs.expect, scene)
+    expected = replace(expected, taps=upstream(expected.taps, failing))
+    original = jobs.Artifact(trial.convert(scene.entry).artifact, scene.plan.graph.signature, scene.names)
+    reading = trial.with_runtime(jobs.read_backend, scene.entry, original, expected.recording)
+    _require_fault(scene, expected.taps, reading)
+    if not all(tap.is_result or tap.is_repeat for tap in expected.taps):
+        reading = _read_exposed(inquiry, scene, expected)
+    inquiry.add(blame(expected.taps, reading, failing, trial.case.root))
 
 
-def _require_fault(taps: Sequence[Tap], reading: Reading, steps: range) -> None:
+def _require_fault(scene: Scene, taps: Sequence[Tap], reading: Reading) -> None:
     if worst_result(taps, reading) <= 1:
-        raise EquivError(f"by itself, step {steps[-1]} is within what rounding explains, so no module stands out")
+        raise EquivError(f"by itself, step {scene.steps[-1]} is within what rounding explains, so none stands out")
 
 
-def _read_exposed(inquiry: Inquiry, entry: Entry, plan: Plan, expected: jobs.Expectation) -> Reading:
+def _read_exposed(inquiry: Inquiry, scene: Scene, expected: jobs.Expectation) -> Reading:
     """Expose as many taps as the backend can return while the fault still shows."""
     trial, ports = inquiry.trial, expected.ports
     taps = [tap for tap in expected.taps if tap.name in ports and not (tap.is_result or tap.is_repeat)]
@@ -59,8 +61,8 @@ def _read_exposed(inquiry: Inquiry, entry: Entry, plan: Plan, expected: jobs.Exp
             break
         inquiry.check_clock()
         try:
-            artifact = trial.with_reference(jobs.expose, entry, plan, taps, [ports[tap.name] for tap in taps])
-            reading = trial.with_runtime(jobs.read_backend, entry, artifact, expected.recording)
+            artifact = trial.with_reference(jobs.expose, scene, taps, [ports[tap.name] for tap in taps])
+            reading = trial.with_runtime(jobs.read_backend, scene.entry, artifact, expected.recording)
         except StageError as error:
             obstacle = f"with its inner tensors exposed, the model fails at the stage '{error.stage}': {gist(error)}"
             plain = [tap for tap in taps if _is_plain(ports[tap.name])]

@@ -61,6 +61,8 @@ class Tap:
     position: int
     is_repeat: bool = False
     """An input that an earlier tap, or the graph's own input, has already shown."""
+    reaches: frozenset[str] = frozenset()
+    """The graph's outputs that it goes into, where the run was followed."""
 
     @property
     def author(self) -> Call:

@@ -91,7 +91,9 @@ class Trace:
             address = _address(call, side, position)
             if self._only is None or address in self._only:
                 # A copy, as later code may write to the original.
-                self._kept.append((Tap(f"{address} of {len(tensors)}", call, side, position, is_repeat), tensor.clone()))
+                self._kept.append(
+                    (Tap(f"{address} of {len(tensors)}", call, side, position, is_repeat), tensor.clone())
+                )
 
     def _remember(self, tensor: Tensor) -> bool:
         """Whether it has been seen with this very content. Holding on to it keeps its id unique."""

@@ -1,13 +1,13 @@
 """Running a failed check again with other options."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from equiv.backends.registry import create
-from equiv.diagnose.inquiry import Inquiry, gist
-from equiv.records.errors import StageError
+from equiv.diagnose.inquiry import Inquiry
+from equiv.records.errors import EquivError
 from equiv.records.results import Cause, Diagnosis
 from equiv.trial import Entry, Stream
 
@@ -64,20 +64,21 @@ def _worthwhile(variations: list[Variation]) -> list[Variation]:
     return [v for v in variations if v.is_new and (v.keeps_artifact or not v.original.target.artifact)]
 
 
-def try_out(inquiry: Inquiry, variation: Variation, stream: Stream) -> bool:
-    """Whether it passes. If it does, that becomes advice."""
-    trial, entry = inquiry.trial, variation.entry
-    with inquiry.attempt(f"Could not try {variation}"):
-        inquiry.check_clock()
-        try:
-            converted = trial.convert(variation.original if variation.keeps_artifact else entry)
-            outcome = trial.compare(entry, converted, stream)
-        except StageError as error:
-            inquiry.note(f"With {variation} it fails at the stage '{error.stage}': {gist(error)}.")
-            return False
-        if outcome.passed:
-            inquiry.add(Diagnosis(variation.cause, advice=(f"this schedule passes with {variation}",)))
-        else:
-            inquiry.note(f"With {variation} it {'differs too' if outcome.mismatched else 'cannot be judged'}.")
-        return outcome.passed
+def try_out(inquiry: Inquiry, stream: Stream, variations: Iterable[Variation]) -> bool:
+    """Whether one of them passes. The first that does becomes advice."""
+    for variation in variations:
+        with inquiry.attempt(f"No result with {variation}"):
+            if _passes(inquiry, stream, variation):
+                inquiry.add(Diagnosis(variation.cause, advice=(f"this schedule passes with {variation}",)))
+                return True
+            inquiry.note(f"It also differs with {variation}.")
     return False
+
+
+def _passes(inquiry: Inquiry, stream: Stream, variation: Variation) -> bool:
+    inquiry.check_clock()
+    converted = inquiry.trial.convert(variation.original if variation.keeps_artifact else variation.entry)
+    outcome = inquiry.trial.compare(variation.entry, converted, stream)
+    if outcome.unjudged and not outcome.mismatched:
+        raise EquivError(outcome.unjudged[0])
+    return outcome.passed

@@ -1,0 +1,219 @@
+"""How often a diagnosis names the module with the fault, and how long it takes.
+
+python -m benchmarks.verdicts.diagnosis place [--backend NAME] [--origin converter|variant]
+python -m benchmarks.verdicts.diagnosis cost [--backend NAME] [FAILING.case.yaml ...]
+"""
+
+import argparse
+import random
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import equiv
+from equiv.case import Model
+from equiv.checking import checker
+from equiv.isolation import workers
+from equiv.reference.building import build
+
+CASES = Path(__file__).parents[2] / "cases"
+SMALL_CASES = ("lstm", "cached_conv", "silero_vad", "tdnn_lstm", "zipformer_decoder", "zipformer_joiner")
+BACKENDS = {
+    "onnxruntime": {},
+    "onnxruntime-torchscript": {"use": "onnxruntime", "exporter": "torchscript"},
+    "ncnn": {},
+    "coreml-mil": {},
+}
+WIDTH, BLOCKS, FAULTS = 32, 3, 42
+LEAST_FAULTS, LEAST_SHARE, GREATEST_COST = 40, 0.9, 3
+
+
+class Attention(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.query, self.key, self.value, self.out = (nn.Linear(WIDTH, WIDTH) for _ in range(4))
+        self.scale = WIDTH**-0.5
+
+    def forward(self, x):
+        scores = self.query(x) @ self.key(x).transpose(1, 2) * self.scale
+        return self.out(scores.softmax(-1) @ self.value(x))
+
+
+class CachedConv(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(WIDTH, WIDTH, 3)
+        self.after = nn.Sequential(nn.ReLU(inplace=True), nn.Conv1d(WIDTH, WIDTH, 1))
+        self.start = 6
+
+    def forward(self, x, cache):
+        seen = torch.cat([cache, x.transpose(1, 2)], 2)
+        return self.after(self.conv(seen)).transpose(1, 2), seen[:, :, self.start : self.start + 2]
+
+
+class Block(nn.Module):
+    """With a module that is called three times, a tuple, an in-place operator, and code between the modules."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.attention, self.conv = nn.LayerNorm(WIDTH), Attention(), CachedConv()
+        self.feed = nn.Sequential(nn.Linear(WIDTH, 2 * WIDTH), nn.GELU(), nn.Linear(2 * WIDTH, WIDTH))
+        self.share = 0.5
+
+    def forward(self, x, cache):
+        x = x + self.share * self.attention(self.norm(x))
+        y, cache = self.conv(self.norm(x), cache)
+        x = x + y
+        return x + self.feed(self.norm(x)), cache
+
+
+class Deep(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.front = nn.Sequential(nn.Linear(16, WIDTH), nn.SiLU())
+        self.blocks = nn.ModuleList(Block() for _ in range(BLOCKS))
+        self.head = nn.Linear(WIDTH, 10)
+
+    def forward(self, x, *caches):
+        x, kept = self.front(x), []
+        for block, cache in zip(self.blocks, caches, strict=True):
+            x, cache = block(x, cache)
+            kept.append(cache)
+        return self.head(x), *kept
+
+
+def one_weight_off(layer):
+    weight = layer.weight.detach().clone()
+    weight.view(-1)[weight.abs().argmax()] *= 1.1
+    return {"weight": weight}
+
+
+LAYERS = (nn.Linear, nn.Conv1d)
+# The modules that each kind of fault suits, and the attributes that it replaces.
+KINDS = {
+    "one weight off by 10%": (LAYERS, one_weight_off),
+    "weights in fp16": (LAYERS, lambda layer: {"weight": layer.weight.detach().half().float()}),
+    "gain off by 0.1%": (LAYERS, lambda layer: {"weight": layer.weight.detach() * 1.001}),
+    "no bias": (LAYERS, lambda layer: {"bias": torch.zeros_like(layer.bias)}),
+    "epsilon 1e-3": (nn.LayerNorm, lambda _: {"eps": 1e-3}),
+    "sigmoid GELU": (nn.GELU, lambda _: {"formula": lambda x: x * torch.sigmoid(1.702 * x)}),
+    "leaky ReLU": (nn.ReLU, lambda _: {"formula": F.leaky_relu}),
+    "hard SiLU": (nn.SiLU, lambda _: {"formula": F.hardswish}),
+    "scores not scaled": (Attention, lambda _: {"scale": 0.9}),
+    "cache off by one": (CachedConv, lambda _: {"start": 5}),
+    "residual off by 1%": (Block, lambda _: {"share": 0.505}),
+}
+
+
+def draw_faults():
+    """The kinds take turns, each at a place that it has not had yet."""
+    chance, modules = random.Random(0), dict(Deep().named_modules())
+    places = {kind: [path for path in modules if isinstance(modules[path], KINDS[kind][0])] for kind in KINDS}
+    turns = [(turn, path, kind) for kind, at in places.items() for turn, path in enumerate(chance.sample(at, len(at)))]
+    return [(path, kind) for _, path, kind in sorted(turns, key=lambda fault: fault[0])[:FAULTS]]
+
+
+def seed_fault(model, path, kind, origin):
+    """A converter's fault is there only while the model is exported."""
+    module = model.get_submodule(path)
+    changes = KINDS[kind][1](module)
+
+    class Faulty(type(module)):
+        def forward(self, *arguments):
+            if origin == "converter" and not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+                return super().forward(*arguments)
+            with mock.patch.dict(vars(self), changes):
+                return changes.get("formula", super().forward)(*arguments)
+
+    # pnnx rebuilds a layer that it knows by class from its attributes, and would not see the fault.
+    Faulty.__qualname__ = "Faulty"
+    module.__class__ = Faulty
+    return model
+
+
+def deep_case(backend, reference=Deep, **options):
+    state = {f"cache{block}": {"shape": [1, WIDTH, 2]} for block in range(BLOCKS)}
+    backends = {backend: BACKENDS[backend] | options}
+    return equiv.Case(model=reference, inputs={"x": {"shape": [1, 6, 16]}}, state=state, backends=backends)
+
+
+def place(backend, origin):
+    assert equiv.check(deep_case(backend), backend).passed, "the model must pass without a fault"
+    caught = named = 0
+    for path, kind in draw_faults():
+
+        def faulty(path=path, kind=kind):
+            return seed_fault(Deep(), path, kind, origin)
+
+        case = deep_case(backend, faulty) if origin == "converter" else deep_case(backend, model=faulty)
+        result = equiv.check(case, backend)
+        is_named = result.verdict == "mismatch" and result.diagnosis.module == path
+        caught, named = caught + (result.verdict == "mismatch"), named + is_named
+        print(f"  {kind} in {path}:", "named" if is_named else f"{result.verdict}, {result.diagnosis}", flush=True)
+    print(f"{backend}, the {origin}'s faults: {FAULTS} seeded, {caught} mismatch, {named} named exactly", flush=True)
+    return caught >= LEAST_FAULTS and named >= LEAST_SHARE * caught
+
+
+def broken_example(name):
+    case = equiv.load_case(CASES / f"{name}.case.yaml")
+
+    def faulty():
+        model = build(case, case.model, ("model",))
+        *_, path = (path for path, module in model.named_modules() if type(module) in LAYERS)
+        return seed_fault(model, path, "one weight off by 10%", "converter")
+
+    return case.model_copy(update={"model": Model(factory=faulty, method=case.model.method)})
+
+
+def timed(case, backend):
+    """The seconds of an uncached check, and of its diagnosis."""
+    diagnose, spent = checker.diagnose_mismatch, []
+
+    def clocked(*arguments):
+        started = time.perf_counter()
+        diagnosis = diagnose(*arguments)
+        spent.append(time.perf_counter() - started)
+        return diagnosis
+
+    with mock.patch.object(checker, "diagnose_mismatch", clocked):
+        result = equiv.check(case, backend)
+    assert spent, f"no mismatch to diagnose: {result.verdict} {result.message}"
+    return result.seconds - spent[0], spent[0]
+
+
+def cost(cases, backends):
+    """With new workers, as when one item is run; then with those workers, as for a later item of a run."""
+    ratios = []
+    for case in cases:
+        for backend in (name for name in backends if name in case.backends):
+            workers.retire_all()
+            times = {"new": timed(case, backend), "warm": timed(case, backend)}
+            ratios.append([diagnosis / check for check, diagnosis in times.values()])
+            cells = [f"{state} {d:5.1f} s / {c:4.1f} s = {d / c:.1f}" for state, (c, d) in times.items()]
+            print(f"{case.path.name:32} {backend:12}", *cells, sep="   ", flush=True)
+    new, warm = map(max, zip(*ratios, strict=True))
+    print(f"At most {new:.1f} times the check with new workers, and {warm:.1f} times with warm ones")
+    return max(new, warm) <= GREATEST_COST
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("measure", choices=("place", "cost"))
+    parser.add_argument("cases", nargs="*", help="for `cost`, in place of the small example cases with a fault")
+    parser.add_argument("--backend", action="append", choices=BACKENDS)
+    parser.add_argument("--origin", action="append", choices=("converter", "variant"))
+    given = parser.parse_intermixed_args()
+    backends, origins = given.backend or BACKENDS, given.origin or ("converter", "variant")
+    if given.measure == "cost":
+        return cost([*map(equiv.load_case, given.cases)] or map(broken_example, SMALL_CASES), backends)
+    outcomes = [place(backend, origin) for origin in origins for backend in backends]
+    return all(outcomes)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)

@@ -1,0 +1,53 @@
+"""Which tensors went into which, so that a branch that feeds no failing result is never blamed."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+class Flow(TorchDispatchMode):
+    """Numbers the operators, and keeps for each storage the set of those that led to it, as the bits of an integer."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._history: dict[int, int] = {}
+        self._count = 0
+        self._in_python = 0
+        """What led to a Python number, which may have gone anywhere."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise the first operator imports torch._dynamo, which takes seconds.
+
+    def reaches(self, copy: Tensor, result: Tensor) -> bool:
+        """Whether the tensor that `copy` was cloned from went into the result."""
+        history = self._of(copy)
+        original = history & ~(1 << history.bit_length() >> 1)
+        return not original & ~(self._of(result) | self._in_python)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if not func.is_view:
+            history = 0
+            for tensor in _dense((args, kwargs)):
+                history |= self._of(tensor)
+            for tensor in _dense(result):
+                self._history[_storage(tensor)] = history | 1 << self._count
+            if not _dense(result):
+                self._in_python |= history
+            self._count += 1
+        return result
+
+    def _of(self, tensor: Tensor) -> int:
+        return self._history.get(_storage(tensor), 0)
+
+
+def _dense(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]
+
+
+def _storage(tensor: Tensor) -> int:
+    return tensor.untyped_storage()._cdata
