@@ -99,7 +99,7 @@ KINDS = {
     "one weight off by 10%": (LAYERS, one_weight_off),
     "weights in fp16": (LAYERS, lambda layer: {"weight": layer.weight.detach().half().float()}),
     "gain off by 0.1%": (LAYERS, lambda layer: {"weight": layer.weight.detach() * 1.001}),
-    "no bias": (LAYERS, lambda layer: {"bias": torch.zeros_like(layer.bias)}),
+    "no bias": (nn.Conv1d, lambda layer: {"bias": torch.zeros_like(layer.bias)}),
     "epsilon 1e-3": (nn.LayerNorm, lambda _: {"eps": 1e-3}),
     "sigmoid GELU": (nn.GELU, lambda _: {"formula": lambda x: x * torch.sigmoid(1.702 * x)}),
     "leaky ReLU": (nn.ReLU, lambda _: {"formula": F.leaky_relu}),
@@ -136,20 +136,38 @@ def seed_fault(model, path, kind, origin):
     return model
 
 
-def deep_case(backend, reference=Deep, **options):
+def faulty_deep(path, kind, origin):
+    return seed_fault(Deep(), path, kind, origin)
+
+
+def faulty_example(name):
+    case = equiv.load_case(CASES / f"{name}.case.yaml")
+    model = build(case, case.model, ("model",))
+    *_, path = (path for path, module in model.named_modules() if type(module) in LAYERS)
+    return seed_fault(model, path, "one weight off by 10%", "converter")
+
+
+def by_name(factory, *arguments):
+    """As in a case file. A pickled class would make every runtime's worker import torch."""
+    return {"factory": f"{Path(__file__).absolute()}:{factory.__name__}", "args": list(arguments)}
+
+
+def deep_case(backend, reference=None, **options):
     state = {f"cache{block}": {"shape": [1, WIDTH, 2]} for block in range(BLOCKS)}
     backends = {backend: BACKENDS[backend] | options}
-    return equiv.Case(model=reference, inputs={"x": {"shape": [1, 6, 16]}}, state=state, backends=backends)
+    return equiv.Case(
+        model=reference or by_name(Deep), inputs={"x": {"shape": [1, 6, 16]}}, state=state, backends=backends
+    )
 
 
+# Neither a fresh runtime nor the runs with other options bear on the place, and they take most of the time.
+@mock.patch("equiv.trial.Trial.retire_runtime", lambda *_: None)
+@mock.patch("equiv.diagnose.mismatch.try_out", lambda *_: False)
 def place(backend, origin):
     assert equiv.check(deep_case(backend), backend).passed, "the model must pass without a fault"
     caught = named = 0
     for path, kind in draw_faults():
-
-        def faulty(path=path, kind=kind):
-            return seed_fault(Deep(), path, kind, origin)
-
+        faulty = by_name(faulty_deep, path, kind, origin)
         case = deep_case(backend, faulty) if origin == "converter" else deep_case(backend, model=faulty)
         result = equiv.check(case, backend)
         is_named = result.verdict == "mismatch" and result.diagnosis.module == path
@@ -161,13 +179,8 @@ def place(backend, origin):
 
 def broken_example(name):
     case = equiv.load_case(CASES / f"{name}.case.yaml")
-
-    def faulty():
-        model = build(case, case.model, ("model",))
-        *_, path = (path for path, module in model.named_modules() if type(module) in LAYERS)
-        return seed_fault(model, path, "one weight off by 10%", "converter")
-
-    return case.model_copy(update={"model": Model(factory=faulty, method=case.model.method)})
+    model = Model(**by_name(faulty_example, name), method=case.model.method)
+    return case.model_copy(update={"model": model})
 
 
 def timed(case, backend):

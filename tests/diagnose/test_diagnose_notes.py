@@ -1,0 +1,37 @@
+"""Converter notes."""
+
+import warnings
+
+import torch
+
+from equiv.trial.notes import MAX_NOTES, summarise
+
+
+def checked_and_frozen(x):
+    assert (
+        x.shape[0] > 1  # On a line of its own.
+    ), "too short"
+    if x.shape[0] > 9:
+        raise ValueError("too long")
+    for _ in range(3):
+        x = x / int(x.shape[0]) * float(x[0])
+    return x
+
+
+def notes_of(action):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        action()
+    return summarise([warning for warning in caught if "deprecated" not in str(warning.message)])
+
+
+def test_tracer_warnings_are_grouped_by_line_and_checks_are_set_aside():
+    frozen, asserts = notes_of(lambda: torch.jit.trace(checked_and_frozen, torch.ones(4), check_trace=False))
+    assert frozen.startswith("test_diagnose_notes.py:17: tracing froze a value in `x = x / int(")
+    assert frozen.count("Python integer") == frozen.count("Python float") == 1
+    assert asserts.startswith("tracing dropped 2 assert")
+
+
+def test_other_warnings_appear_once_and_in_bounded_number():
+    notes = notes_of(lambda: [warnings.warn(f"pnnx: ignore {n // 2}", stacklevel=1) for n in range(100)])
+    assert notes[:2] == ("pnnx: ignore 0", "pnnx: ignore 1")
+    assert notes[MAX_NOTES:] == (f"and {50 - MAX_NOTES} more",)
