@@ -81,8 +81,10 @@ def _check_choice(name: str, rule: str, k: int, shape: tuple[int, ...], axis: in
 
 def _lost_by(expected: Array, actual: Array, limits: Array, k: int) -> tuple[Array, Array]:
     """For rows with another top k: the reference's lead of the best one dropped over the worst one taken instead."""
+    expected, actual = (np.where(np.isnan(x), -np.inf, x) for x in (expected, actual))
     chosen = np.zeros(expected.shape, bool)
-    np.put_along_axis(chosen, np.argsort(-actual, axis=-1, kind="stable")[..., :k], True, -1)
+    # A tie in the backend is no agreement, so it goes against the reference's choice.
+    np.put_along_axis(chosen, np.lexsort((expected, -actual))[..., :k], True, -1)
     dropped = np.where(chosen, -np.inf, expected).argmax(-1, keepdims=True)
     taken = np.where(chosen, expected, np.inf).argmin(-1, keepdims=True)
     margins = np.take_along_axis(expected, dropped, -1) - np.take_along_axis(expected, taken, -1)

@@ -9,6 +9,7 @@ from equiv.records.tensors import Array, Precision
 NEGLIGIBLE: dict[Precision, float] = {"float32": 2e-5, "float16": 0.02, "bfloat16": 0.1}
 """Limits below this are never wide: that much noise on silence comes from the activation functions alone."""
 SAMPLE = 1024
+MEMORY = 8
 BLIND_ELEMENTS, BLIND_STEPS, BLIND_RUN = 0.25, 0.1, 8
 
 
@@ -28,22 +29,33 @@ class Blindness:
         self._is_half = precision != "float32"
         self._portion = 0.8 if self._is_half else 0.1
         self._negligible = NEGLIGIBLE[precision]
-        self._seen = self._run = self._longest_run = self._remembered = 0
-        self._shares = self._recent = 0.0
-        self.steps = 0
-        """Those at which most elements could not be judged."""
-        self.first: int | None = None
+        self._seen = self._remembered = 0
+        self._recent = 0.0
+        self._forget()
 
     def add(self, step: int, expected: Array, floor: Floor, valid: Array | None) -> None:
-        share = self._share(expected, floor, valid) if floor.greatest > self._negligible else 0.0
+        # Most floors are far too narrow to need a look at the tensor. Its scale is still refreshed now and then.
+        trusted = self._recent if self._seen % MEMORY else 0.0
+        share = self._share(expected, floor, valid) if floor.greatest > max(self._negligible, trusted) else 0.0
         self._seen += 1
+        if self._is_half and not share and 0 < self._widest < self._width(expected, sample_of(expected)):
+            self._forget()  # The tensor has since shown a range beside which those floors were not wide.
         self._shares += share
         self._run = self._run + 1 if share > 0.5 else 0
         if self._run:
             self.steps += 1
             self._longest_run = max(self._longest_run, self._run)
+        if share:
+            self._widest = max(self._widest, floor.greatest)
         if self.first is None and share > BLIND_ELEMENTS:
             self.first = step
+
+    def _forget(self) -> None:
+        self._run = self._longest_run = 0
+        self._shares = self._widest = 0.0
+        self.steps = 0
+        """Those at which most elements could not be judged."""
+        self.first: int | None = None
 
     @property
     def is_fatal(self) -> bool:
@@ -57,10 +69,7 @@ class Blindness:
         sample = sample_of(expected) if valid is None else sample_of(expected)[sample_of(valid)]
         if not sample.size:
             return 0.0
-        is_sparse = np.count_nonzero(sample) < SAMPLE / 16 < expected.size / 16
-        values = sample_of(expected[expected != 0]) if is_sparse else sample
-        ordinary = values[(values > SMALL_MASK) & (values != 0) & (values < np.inf)]
-        wide = max(self._width(np.abs(ordinary, dtype=np.float64)), self._negligible)
+        wide = max(self._width(expected, sample), self._negligible)
         if floor.greatest <= wide:
             return 0.0
         bulk = np.mean(floor.by_magnitude(sample) > np.maximum(np.abs(sample) * self._portion, wide))
@@ -68,10 +77,16 @@ class Blindness:
         edges = listed.size / expected.size if valid is None else valid.flat[listed].sum() / valid.sum()
         return min(float(bulk + edges), 1.0)
 
-    def _width(self, sizes: Array) -> float:
-        """The limit that judges nothing, going by this step or, for a signal just crossing zero, by the last few."""
-        now = self._portion * float(sizes.max() if self._is_half else sizes.mean()) if sizes.size else 0.0
-        self._remembered = min(self._remembered + 1, 8)
+    def _width(self, expected: Array, sample: Array) -> float:
+        """The limit that judges nothing, going by this step or, for a signal just crossing zero, by earlier ones."""
+        if np.count_nonzero(sample) < SAMPLE / 16 < expected.size / 16:
+            sample = sample_of(expected[expected != 0])
+        sizes = np.abs(sample[(sample > SMALL_MASK) & (sample != 0) & (sample < np.inf)], dtype=np.float64)
+        if self._is_half:
+            self._recent = max(self._recent, self._portion * float(sizes.max(initial=0)))
+            return self._recent
+        now = self._portion * float(sizes.sum()) / max(sizes.size, 1)
+        self._remembered = min(self._remembered + 1, MEMORY)
         self._recent += (now - self._recent) / self._remembered
         return max(now, self._recent)
 

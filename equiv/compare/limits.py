@@ -34,6 +34,13 @@ class Stated:
         limits += self.atol
         return limits
 
+    def covers(self, expected: Array, errors: Array, ratio: float) -> bool:
+        """Whether every error is surely within `ratio` times its limit, found faster than the limits are."""
+        spare = np.abs(expected)
+        spare *= ratio * self.rtol
+        spare -= errors
+        return bool(spare.min() >= -ratio * self.atol)
+
 
 @dataclass(frozen=True, eq=False)
 class Floor:
@@ -71,6 +78,13 @@ class Floor:
             where = self.indices[inside] - start
             limits[where] = np.maximum(limits[where], self.exceptions[inside])
         return limits
+
+    def covers(self, expected: Array, errors: Array, ratio: float) -> bool:
+        """Whether every error is surely within `ratio` times its limit, found faster than the limits are."""
+        sizes, (*lower, top) = np.abs(expected), (self.levels * ratio).tolist()
+        return bool(errors.max() <= top) and not any(
+            ((errors > level) & (sizes < edge)).any() for level, edge in zip(lower, self.edges.tolist(), strict=True)
+        )
 
     def by_magnitude(self, expected: Array) -> Array:
         return self.levels[self.edges.searchsorted(np.abs(expected), "right")]

@@ -9,7 +9,7 @@ import numpy as np
 from equiv.compare.limits import Limit
 from equiv.records.tensors import Array
 
-BLOCK = 2**15
+BLOCK = 2**16
 
 MASK = -1e9
 """Values at or below this stand for "never" in attention and logits. They say nothing of a tensor's scale."""
@@ -73,6 +73,8 @@ def find_worst(expected: Array, actual: Array, limit: Limit, allow_nan: bool) ->
             continue
         if limit.is_flat:
             ratio, error = peak / least if least else math.inf, peak
+            continue
+        if start and limit.covers(wanted, errors, ratio):
             continue
         limits = limit.of(wanted, start)
         ratios = errors / limits

@@ -1,0 +1,69 @@
+"""Calibrated tolerances and budgets against real runtimes."""
+
+from pathlib import Path
+
+import pytest
+from torch import nn
+
+import equiv
+
+CASES = Path(__file__).parents[2] / "cases"
+FAST_ONNX = {"use": "onnxruntime", "exporter": "torchscript"}
+SILERO = {
+    "factory": f"{CASES}/models/silero_vad.py:SileroVad",
+    "weights": "pkg://silero_vad/data/silero_vad_16k.safetensors",
+}
+
+
+def silero(source, **backends):
+    return equiv.Case(
+        model=SILERO,
+        inputs={"audio": {"shape": [1, "time"]} | source},
+        state={name: {"shape": [1, 128]} for name in "hc"},
+        schedules={"only": {"chunk": 512, "left": 64, "steps": 40}},
+        backends=backends,
+    )
+
+
+@pytest.mark.parametrize("source", [{"file": CASES / "data/speech.wav"}, {"constant": 0}], ids=["speech", "silence"])
+def test_silero_passes_until_its_state_is_rounded_to_float16(source):
+    class RoundState:
+        def inputs(self, tensors):
+            return tensors | {name: tensors[name].astype("float16").astype("float32") for name in "hc"}
+
+    case = silero(source, onnx=FAST_ONNX, rounded=FAST_ONNX | {"adapter": RoundState})
+    assert [equiv.check(case, name, diagnose=False).verdict for name in ("onnx", "rounded")] == ["pass", "mismatch"]
+
+
+def test_silero_passes_in_float16():
+    case = silero({"file": CASES / "data/speech.wav"}, half=FAST_ONNX | {"precision": "float16"})
+    result = equiv.check(case, "half", diagnose=False)
+    assert result.passed, result.message
+
+
+def test_a_lost_leak_is_caught_at_once():
+    class Leaky(nn.Module):
+        def __init__(self, keep=0.999995):
+            super().__init__()
+            self.keep = keep
+
+        def forward(self, x, level):
+            return level * self.keep + x
+
+    case = equiv.Case(
+        model=Leaky,
+        inputs={"x": {"shape": [1, 4], "range": [0, 1]}},
+        state={"level": {"shape": [1, 4]}},
+        schedules={"only": {"steps": 10}},
+        backends={"lost": FAST_ONNX | {"model": {"factory": Leaky, "args": [1.0]}}},
+    )
+    assert equiv.check(case, "lost", diagnose=False).verdict == "mismatch"
+
+
+def test_the_quantized_artifact_needs_its_budgets():
+    case = equiv.load_case(CASES / "quantized.case.yaml")
+    bare = case.backends["int8"].model_copy(update={"tolerance": {}})
+    strict = case.model_copy(update={"backends": case.backends | {"int8": bare}})
+    assert equiv.check(case, "int8", diagnose=False).passed
+    result = equiv.check(strict, "int8", diagnose=False)
+    assert [tensor.passed for tensor in result.tensors] == [False, False, True], result.message

@@ -1,0 +1,260 @@
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from equiv.calibrate import calibrate
+from equiv.case import Case
+from equiv.compare import Comparison
+from equiv.records.tensors import Step
+from equiv.reference import Reference
+from equiv.stream.inputs import Inputs
+from equiv.stream.loop import run
+from equiv.stream.recording import Recording
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors):
+        return self.function(*tensors)
+
+
+class Calibrated:
+    def __init__(self, folder, model, x=None, steps=3, precision="float32", thorough=True, **keys):
+        inputs = {"x": {"shape": (4, 64)} | (x or {})}
+        self.case = Case(model=model, inputs=inputs, schedules={"only": {"steps": steps}}, **keys)
+        self.precision = precision
+        reference, source = Reference(self.case), Inputs(self.case, self.case.schedules["only"])
+        self.feeds = list(source)
+        self.feeds[0] |= reference.initial_state(source)
+        self.recording = Recording.write(
+            folder / "steps", (Step(*x) for x in run(reference, self.feeds)), reference.state
+        )
+        self.floors = list(calibrate(partial(Reference, self.case), self.recording, precision, thorough=thorough))
+
+    def compare(self, other=None):
+        """With another model, or with a function of the step's number and an expected tensor."""
+        expected = [step.expected for step in self.recording]
+        if isinstance(other, nn.Module):
+            case = self.case.model_copy(update={"model": self.case.model.model_copy(update={"factory": other})})
+            actual = [results for _, results in run(Reference(case), self.feeds)]
+        else:
+            actual = [{k: other(n, y) if other else y for k, y in step.items()} for n, step in enumerate(expected)]
+        comparison = Comparison(dict.fromkeys(expected[0], "output"), {}, self.precision, len(expected))
+        for wanted, got, floors in zip(expected, actual, self.floors, strict=True):
+            comparison.add(Step({}, wanted, {self.precision: floors}), got)
+        return comparison
+
+    def verdict(self, other=None):
+        comparison = self.compare(other)
+        if not all(tensor.passed for tensor in comparison.tensors()):
+            return "mismatch"
+        return "unjudged" if comparison.unjudged() else "pass"
+
+
+@pytest.fixture
+def calibrated(tmp_path):
+    return partial(Calibrated, tmp_path)
+
+
+def mlp(eps=1e-5):
+    return nn.Sequential(nn.Linear(64, 64), nn.LayerNorm(64, eps), nn.GELU(), nn.Linear(64, 8))
+
+
+def in_type(model, dtype):
+    return Apply(lambda x: model.to(dtype)(x.to(dtype)).float())
+
+
+def scaled(factor):
+    return lambda _, y: y * np.float32(factor)
+
+
+OPERATORS = {
+    "in place": lambda x: F.gelu(x.clone().mul_(1.1).sigmoid_().cumsum_(1).sin_().pow_(3)),
+    "gates": lambda x: F.glu(x) + F.logsigmoid(x[:, :32]) + F.softplus(x[:, 32:]),
+    "softmax": lambda x: (x * 9).softmax(1) + x.log_softmax(0),
+    "moments": lambda x: x.var(1) + x.mean() + x.norm(dim=1) + x.logsumexp(1),
+    "norms": lambda x: F.group_norm(x[None] + 30, 2) + F.instance_norm(x[None]) + F.rms_norm(x, (64,), eps=1e-6),
+    "products": lambda x: torch.einsum("ij,kj->ik", x, x) + x.repeat(1, 4) @ x.repeat(1, 4).T,
+    "attention": lambda x: F.scaled_dot_product_attention(x[None], x[None], x[None], is_causal=True),
+    "convolutions": lambda x: F.conv_transpose2d(
+        F.conv2d(x.view(1, 16, 4, 4), w := x.repeat(9, 1).view(16, 16, 3, 3)), w
+    ),
+    "spectrum": lambda x: torch.fft.irfft(torch.fft.rfft(x) * 0.3),
+    "resampling": lambda x: F.avg_pool1d(F.interpolate(x[None], size=99, mode="linear"), 3),
+    "empty": lambda x: torch.cat([F.layer_norm(x[:0], (64,)).softmax(1).cumsum(0), x * 1.1 + x[:0].sum()]),
+    "no rule": lambda x: torch.atan(x).lerp(x, 0.3),
+}
+
+
+@pytest.mark.parametrize("thorough", [True, False])
+@pytest.mark.parametrize("name", OPERATORS)
+def test_exact_results_pass_and_small_errors_do_not(calibrated, name, thorough):
+    subject = calibrated(Apply(OPERATORS[name]), thorough=thorough)
+    assert subject.verdict(in_type(Apply(OPERATORS[name]), torch.float64)) == "pass"
+    assert subject.verdict(scaled(1.001)) == "mismatch"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wrong_epsilon_is_caught(calibrated, seed):
+    subject, models = calibrated(mlp, seed=seed), []
+    for eps in (1e-5, 1e-6):
+        torch.manual_seed(seed)
+        models.append(in_type(mlp(eps), torch.float64))
+    assert [subject.verdict(model) for model in models] == ["pass", "mismatch"]
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_half_precision_has_its_own_floor(calibrated, precision):
+    model = mlp()
+    subject, single = calibrated(model, precision=precision), calibrated(model)
+    narrow = in_type(model, getattr(torch, precision))
+    assert (subject.verdict(narrow), single.verdict(narrow)) == ("pass", "mismatch")
+    assert subject.verdict(scaled(1.5)) == "mismatch"
+
+
+def test_tiny_squares_stay_positive_in_float16(calibrated):
+    model = Apply(lambda x: (x * x).sqrt().sum() + 1)
+    assert calibrated(model, {"range": (-1e-5, 1e-5)}, precision="float16").verdict() == "pass"
+
+
+def test_floors_are_small_and_the_same_every_time(calibrated):
+    first, second = (calibrated(mlp, {"shape": (500, 64)}).floors for _ in range(2))
+    assert [floors["output.0"].tobytes() for floors in first] == [floors["output.0"].tobytes() for floors in second]
+    assert max(floors["output.0"].nbytes for floors in first) < 50
+
+
+def test_the_reference_is_left_as_it_was(calibrated):
+    subject = calibrated(mlp)
+    reference = Reference(subject.case)
+    list(calibrate(lambda: reference, subject.recording, "float16"))
+    assert all(map(torch.equal, reference.module.parameters(), Reference(subject.case).module.parameters()))
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_chaos_is_never_a_pass(calibrated, precision):
+    def logistic(x, level):
+        level = 3.99 * level * (1 - level)
+        return level + 0.01 * x, level
+
+    state = {"level": {"shape": (4, 64), "range": (0.1, 0.9)}}
+    assert calibrated(Apply(logistic), steps=60, state=state, precision=precision).verdict() == "unjudged"
+
+
+def test_cancellation_is_never_a_pass(calibrated):
+    assert calibrated(Apply(lambda x: (x + 1e7) - 1e7)).verdict() == "unjudged"
+
+
+@pytest.mark.parametrize("jump", [torch.floor, lambda x: x % 1, lambda x: x.long().float(), lambda x: (x >= 3) * 1.0])
+def test_an_element_at_an_edge_may_flip_and_blinds_no_other(calibrated, jump):
+    values = np.random.default_rng(0).uniform(0.02, 0.6, (4, 64)).astype(np.float32)
+    values[0, :3] = np.float32(0.3) - np.float32(2**-25)
+    subject = calibrated(Apply(lambda x: jump(x * 10)), {"values": values})
+    assert subject.verdict(Apply(lambda x: jump(x * 10.000001))) == "pass"
+    assert subject.verdict(lambda _, y: y + np.float32(1e-4) * (np.arange(64) == 9)) == "mismatch"
+
+
+@pytest.mark.parametrize("masked", [1, 32, 63])
+@pytest.mark.parametrize("value", [-1e4, -1e9, torch.finfo(torch.float32).min, -torch.inf])
+def test_masks_blind_no_other_element(calibrated, masked, value):
+    subject = calibrated(Apply(lambda x: x * 1.1 + torch.where(torch.arange(64) < masked, value, 0)))
+    assert subject.verdict() == "pass"
+    assert subject.verdict(lambda _, y: y + np.float32(1e-4)) == "mismatch"
+
+
+def test_a_row_that_is_all_masked_is_still_judged(calibrated):
+    assert calibrated(Apply(lambda x: (x - 1e9).softmax(1) + x)).verdict(scaled(1.0001)) == "mismatch"
+
+
+def test_loud_steps_and_rows_blind_no_quiet_one(calibrated):
+    values = np.random.default_rng(0).standard_normal((3, 4, 64)) * np.array([1e3, 1e-3, 1e3])[:, None, None]
+    values[2, 0] *= 1e-6
+    subject = calibrated(partial(nn.Linear, 64, 64, bias=False), {"values": values})
+    assert subject.compare(lambda _, y: y + np.float32(1e-6)).tensors()[0].first_bad_step == 1
+    assert subject.verdict(lambda step, y: y + np.float32(1e-6) * (step == 2)) == "mismatch"
+
+
+def test_one_element_is_not_held_to_its_luck(calibrated):
+    model = nn.Sequential(nn.Linear(64, 1))
+    assert calibrated(model, {"shape": (1, 64)}, steps=300).verdict(in_type(model, torch.float64)) == "pass"
+
+
+def test_counting_in_floats_is_exact(calibrated):
+    def lookup(x, count):
+        count = count + x.new_ones(4).sum()
+        return x[:, (count / 2).floor().long()] * 1.1, count
+
+    subject = calibrated(Apply(lookup), state={"count": {"shape": (1,)}})
+    assert (subject.verdict(), subject.verdict(scaled(1.0001))) == ("pass", "mismatch")
+
+
+def test_the_epsilon_of_float32_keeps_its_meaning(calibrated):
+    subject = calibrated(partial(nn.RMSNorm, 64), {"range": (-1e-3, 1e-3)})
+    assert (subject.verdict(), subject.verdict(nn.RMSNorm(64, eps=1e-7))) == ("pass", "mismatch")
+
+
+def test_a_cast_inside_widens_the_floor_to_its_type(calibrated):
+    subject = calibrated(Apply(lambda x: (x.double() * 1.1).half().tanh().float()))
+    assert (subject.verdict(Apply(lambda x: (x * 1.1).tanh())), subject.verdict(scaled(1.05))) == ("pass", "mismatch")
+
+
+class Hidden(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell = nn.GRUCell(64, 8)
+        self.h = torch.zeros(4, 8)
+
+    @torch.jit.export
+    def clear(self):
+        self.h.zero_()
+
+    def forward(self, x):
+        self.h = self.cell(x, self.h)
+        return self.h
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda x: (x - 12).sigmoid(), lambda x: (x - 11).sigmoid(), (x,))
+
+
+def test_torchscript_with_hidden_state(calibrated, tmp_path):
+    torch.jit.script(Hidden()).save(tmp_path / "model.pt")
+    subject = calibrated({"file": tmp_path / "model.pt", "reset": "clear"})
+    assert [subject.verdict(lambda _, y, e=e: y + np.float32(e)) for e in (2e-7, 1e-4)] == ["pass", "mismatch"]
+
+
+def test_an_exported_program_with_control_flow(calibrated, tmp_path):
+    torch.export.save(torch.export.export(Branching(), (torch.ones(4, 64),)), tmp_path / "model.pt2")
+    subject = calibrated({"file": tmp_path / "model.pt2"})
+    assert [subject.verdict(lambda _, y, e=e: y + np.float32(e)) for e in (1e-7, 1e-5)] == ["pass", "mismatch"]
+
+
+def test_a_model_that_cannot_be_calibrated_says_why(calibrated):
+    def strict(x):
+        assert torch.equal(x * 1.1, x * 1.1), "not reproducible"
+        return x
+
+    assert "AssertionError" in calibrated(Apply(strict)).compare().unjudged()[0]
+
+
+def test_a_model_that_cannot_be_rebuilt_says_why(calibrated):
+    subject = calibrated(mlp)
+    subject.floors = list(calibrate(lambda: 1 / 0, subject.recording, "float32"))
+    assert "ZeroDivisionError" in subject.compare().unjudged()[0]
+
+
+def test_seeded_weights_of_another_machine_pass(calibrated, tmp_path, monkeypatch):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    code = "import sys, torch; torch.manual_seed(0); torch.save(torch.randn(256, 512), sys.argv[1])"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "table"], check=True)
+    subject = calibrated(partial(nn.Embedding, 256, 512), {"shape": (1, 8), "dtype": "int64", "range": (0, 256)}, 30)
+    assert subject.verdict(nn.Embedding.from_pretrained(torch.load(tmp_path / "table"))) == "pass"
