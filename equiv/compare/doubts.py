@@ -1,5 +1,7 @@
 """Ways in which a check can pass and mean little."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from equiv.compare.limits import Floor
@@ -20,6 +22,29 @@ def sample_of(tensor: Array) -> Array:
     return tensor.flat[np.arange(SAMPLE) * 2_147_483_647 % tensor.size]
 
 
+@dataclass
+class Tally:
+    shares: float = 0.0
+    """The shares of elements that could not be judged, summed over the steps."""
+    steps: int = 0
+    """Those at which most elements could not be judged."""
+    run: int = 0
+    longest_run: int = 0
+    widest: float = 0.0
+    first: int | None = None
+
+    def add(self, step: int, share: float, floor: Floor) -> None:
+        self.run = self.run + 1 if share > 0.5 else 0
+        if not share:
+            return
+        self.shares += share
+        self.steps += bool(self.run)
+        self.longest_run = max(self.longest_run, self.run)
+        self.widest = max(self.widest, floor.greatest)
+        if self.first is None and share > BLIND_ELEMENTS:
+            self.first = step
+
+
 class Blindness:
     """How much of a tensor had a noise floor that would pass anything."""
 
@@ -31,38 +56,23 @@ class Blindness:
         self._negligible = NEGLIGIBLE[precision]
         self._seen = self._remembered = 0
         self._recent = 0.0
-        self._forget()
+        self.tally = Tally()
 
     def add(self, step: int, expected: Array, floor: Floor, valid: Array | None) -> None:
         # Most floors are far too narrow to need a look at the tensor. Its scale is still refreshed now and then.
         trusted = self._recent if self._seen % MEMORY else 0.0
         share = self._share(expected, floor, valid) if floor.greatest > max(self._negligible, trusted) else 0.0
         self._seen += 1
-        if self._is_half and not share and 0 < self._widest < self._width(expected, sample_of(expected)):
-            self._forget()  # The tensor has since shown a range beside which those floors were not wide.
-        self._shares += share
-        self._run = self._run + 1 if share > 0.5 else 0
-        if self._run:
-            self.steps += 1
-            self._longest_run = max(self._longest_run, self._run)
-        if share:
-            self._widest = max(self._widest, floor.greatest)
-        if self.first is None and share > BLIND_ELEMENTS:
-            self.first = step
-
-    def _forget(self) -> None:
-        self._run = self._longest_run = 0
-        self._shares = self._widest = 0.0
-        self.steps = 0
-        """Those at which most elements could not be judged."""
-        self.first: int | None = None
+        if self._is_half and not share and 0 < self.tally.widest < self._width(expected, sample_of(expected)):
+            self.tally = Tally()  # The tensor has since shown a range beside which those floors were not wide.
+        self.tally.add(step, share, floor)
 
     @property
     def is_fatal(self) -> bool:
         return (
-            self._shares > BLIND_ELEMENTS * self._seen
-            or self.steps > BLIND_STEPS * self._seen
-            or self._longest_run >= BLIND_RUN
+            self.tally.shares > BLIND_ELEMENTS * self._seen
+            or self.tally.steps > BLIND_STEPS * self._seen
+            or self.tally.longest_run >= BLIND_RUN
         )
 
     def _share(self, expected: Array, floor: Floor, valid: Array | None) -> float:

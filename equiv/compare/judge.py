@@ -68,12 +68,12 @@ class Judge:
             why = self._uncalibrated or "calibration failed"
         elif self._blindness.is_fatal:
             why = (
-                f"from step {self._blindness.first}, {self._precision} rounding alone can move it about as far as its "
+                f"from step {self._blindness.tally.first}, {self._precision} rounding alone can move it about as far as its "
                 "own size, so the calibrated tolerance would pass anything (the model is chaotic, jumps or cancels)"
             )
         else:
             return None
-        return f"'{name}' cannot be judged: {why}. State a `tolerance` for it, such as {{{name}: {{atol: 1e-4}}}}."
+        return f"'{name}' cannot be judged: {why}. State a `tolerance` for it, with `atol` and `rtol` or a budget."
 
     def warnings(self) -> list[str]:
         name, found = self._result.name, []
@@ -84,9 +84,9 @@ class Judge:
             )
         if self._variety.is_constant:
             found.append(f"the output '{name}' never varies, so agreement on it shows little. Try other inputs.")
-        if self._blindness.steps and not self._blindness.is_fatal:
+        if self._blindness.tally.steps and not self._blindness.is_fatal:
             found.append(
-                f"'{name}' could not be judged at {self._blindness.steps} step(s), where rounding alone can move it "
+                f"'{name}' could not be judged at {self._blindness.tally.steps} step(s), where rounding alone can move it "
                 "about as far as its own size."
             )
         return found

@@ -65,7 +65,7 @@ def test_stated_limits_agree_with_a_plain_formula(seed):
 
 def test_a_failure_is_told_at_its_first_step_in_terms_of_rounding():
     ones = np.ones(4)
-    result = stream([(ones, ones + [0, error * 2**-20, 0, 0]) for error in (0.5, 412, 9000)]).tensors()[0]
+    result = stream([(ones, ones + np.array([0, error * 2**-20, 0, 0])) for error in (0.5, 412, 9000)]).tensors()[0]
     assert (result.first_bad_step, result.problem) == (1, "412 times what rounding explains")
     assert (result.rule, result.tolerance_used, result.share_over) == ("calibrated", 9000, 0.25)
     assert [(element.step, element.index, element.limit) for element in result.worst] == [(1, (1,), 2**-20)]
@@ -276,7 +276,7 @@ def test_packing_never_tightens_a_floor():
     floor = Floor(np.array([1e-7, 3e-2]), np.array([1024.0]), np.array([1, BLOCK + 1]), np.array([5.0, 7.0]))
     values = tensor([1, 1, -2000])
     for start in (0, BLOCK):
-        assert 1 <= (growth := unpack(floor.pack()).of(values, start) / floor.of(values, start)).min()
+        assert (growth := unpack(floor.pack()).of(values, start) / floor.of(values, start)).min() >= 1
         assert growth.max() < 1.1
     assert floor.of(values, BLOCK).tolist() == [1e-7, 7.0, 3e-2]
     assert isinstance(unpack(floor.pack()[:-1]), NoFloor)
