@@ -9,7 +9,7 @@ from equiv.backends.registry import create
 from equiv.diagnose.inquiry import Inquiry
 from equiv.records.errors import EquivError
 from equiv.records.results import Cause, Diagnosis
-from equiv.trial import Entry, Stream
+from equiv.trial import Entry, Stream, streams
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,9 @@ def try_out(inquiry: Inquiry, stream: Stream, variations: Iterable[Variation]) -
 def _passes(inquiry: Inquiry, stream: Stream, variation: Variation) -> bool:
     inquiry.check_clock()
     converted = inquiry.trial.convert(variation.original if variation.keeps_artifact else variation.entry)
+    precision = variation.entry.target.precision
+    if precision not in next(iter(stream.recording)).floors:  # The search calibrates only the entry's own.
+        stream = inquiry.trial.with_reference(streams.record, stream.schedule, [precision])
     outcome = inquiry.trial.compare(variation.entry, converted, stream)
     if outcome.unjudged and not outcome.mismatched:
         raise EquivError(outcome.unjudged[0])

@@ -186,3 +186,8 @@ class Explodes(nn.Module):
 
     def forward(self, x, level):
         return self.norm(x + level), self.grow(level)
+
+
+class Unsupported(nn.Module):
+    def forward(self, x):
+        return torch.where(x > 0, x, x.sort().values)

@@ -82,3 +82,15 @@ def test_a_diagnosis_that_hangs_is_cut_short_and_the_next_check_passes(failure, 
     assert (result.verdict, result.diagnosis.cause, result.diagnosis.module) == ("mismatch", "step", None)
     assert "Cannot tell the module: the diagnosis used up its" in notes(result)
     assert equiv.check(equiv.Case(model=model("Gain"), inputs={"x": {"shape": [1, 4]}}), "torch").passed
+
+
+def test_the_precision_is_blamed_for_what_the_search_finds(model):
+    backends = {"half": {"use": "torch", "precision": "float16"}}
+    case = equiv.Case(model=model("overflow"), inputs={"x": {"shape": IMAGE["x"]}}, backends=backends)
+    assert equiv.check(case, "half", "explore").diagnosis.cause == "precision"
+
+
+def test_every_operator_that_ncnn_lacks_is_named_at_once(failure):
+    result = failure("Unsupported", "ncnn")
+    assert all(name in result.message for name in ("torch.gt", "torch.sort", "torch.where"))
+    assert result.diagnosis is None
