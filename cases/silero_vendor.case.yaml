@@ -18,7 +18,7 @@ backends:
     model:
       factory: models/silero_vad.py:SileroVad
       weights: pkg://silero_vad/data/silero_vad_16k.safetensors
-    adapter: models/silero_vad.py:WithoutRate
+    ignore: sr
     left: 64
     state:
       h: {shape: [1, 128]}

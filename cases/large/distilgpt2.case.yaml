@@ -11,3 +11,9 @@ host: ../models/distilgpt2.py:greedy
 schedules:
   greedy: {first: 10, chunk: 1, steps: 33}
 whole: true
+backends:
+  onnxruntime:
+  ncnn:
+    xfail: {stage: load, reason: "ncnn has no layer for the arange and the comparison that make the causal mask"}
+  coreml:
+  coreml-mil:

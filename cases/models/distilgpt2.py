@@ -16,8 +16,15 @@ class DistilGpt2(nn.Module):
 
     def forward(self, tokens: Tensor, positions: Tensor, mask: Tensor, past: list) -> tuple[Tensor, list]:
         cache = DynamicCache(past)  # It is no pytree and is changed in place, so it stays inside the step.
-        logits = self.gpt(tokens, cache, position_ids=positions, attention_mask=mask).logits
+        logits = self.gpt(tokens, cache, position_ids=positions, attention_mask=causal(mask, tokens.size(1))).logits
         return logits, [[layer.keys, layer.values] for layer in cache.layers]
+
+
+def causal(mask: Tensor, queries: int) -> Tensor:
+    """The additive mask. Left to build it, transformers calls `new_ones`, which coremltools does not convert."""
+    keys = torch.arange(mask.size(1))
+    visible = (keys <= keys[-queries:].unsqueeze(1)) * mask
+    return (1.0 - visible[None, None]) * torch.finfo(torch.float32).min
 
 
 def greedy(step: int, inputs: dict, outputs: dict[str, Tensor], state: dict) -> dict[str, Tensor]:

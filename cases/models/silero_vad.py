@@ -38,10 +38,3 @@ class SileroVad(nn.Module):
             x = conv(x).relu()
         h, c = self.lstm_cell(x.flatten(1), h, c)
         return self.final_conv(h.relu().unsqueeze(2)).sigmoid().flatten(1), h, c
-
-
-class WithoutRate:
-    """Adapts the vendor's call, which names a sample rate, to this module, which knows only one."""
-
-    def inputs(self, tensors: dict) -> dict:
-        return {name: tensors[name] for name in ("audio", "h", "c")}

@@ -99,6 +99,7 @@ class Translator(nn.Module):
         self.decoder = nn.ModuleList(DecoderLayer(width, heads, feed_forward) for _ in range(layers))
         self.output = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, target_vocabulary))
         enliven(self)
+        nn.init.constant_(self.output[1].bias[END], 1.0)  # So that some hypotheses end within a few steps.
 
     def encode(self, tokens: Tensor, positions: Tensor) -> list[KeysAndValues]:
         """Each decoder layer's view of a source sentence, computed once."""

@@ -102,6 +102,7 @@ class Encoder(nn.Module):
         self.skip = Mix()
         self.downsample = Downsample(width, 2)
         enliven(self)
+        enliven(self.front_end, gain=1.7)  # DoubleSwish shrinks small values, which would leave all frames alike.
 
     def get_init_state(self) -> list[Tensor]:
         """35 tensors: for each kind of cache, one per stack, whose first axis is the layer."""

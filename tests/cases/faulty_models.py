@@ -13,12 +13,11 @@ class SileroWithHalfState(SileroVad):
 
 
 class ZipformerWithoutKeyCache(NcnnEncoder):
-    def run_stacks(self, x, caches):
-        out, updated = super().run_stacks(x, caches)
-        return out, [
-            [layer._replace(key=-(-old.key)) for layer, old in zip(*stack, strict=True)]
-            for stack in zip(updated, caches, strict=True)
-        ]
+    def __init__(self):
+        super().__init__()
+        for stack in self.stacks:
+            for layer in stack.layers:
+                layer.register_forward_hook(lambda _, given, got: (got[0], got[1]._replace(key=given[2].key)))
 
 
 class TranslatorWithRestartingPositions(Translator):
