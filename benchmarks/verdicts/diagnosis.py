@@ -1,7 +1,7 @@
 """How often a diagnosis names the module with the fault, and how long it takes.
 
 python -m benchmarks.verdicts.diagnosis place [--backend NAME] [--origin converter|variant]
-python -m benchmarks.verdicts.diagnosis cost [--backend NAME] [FAILING.case.yaml ...]
+python -m benchmarks.verdicts.diagnosis cost [--backend NAME] [EXAMPLE | FAILING.case.yaml ...]
 """
 
 import argparse
@@ -161,8 +161,8 @@ def deep_case(backend, reference=None, **options):
 
 
 # Neither a fresh runtime nor the runs with other options bear on the place, and they take most of the time.
-@mock.patch("equiv.trial.Trial.retire_runtime", lambda *_: None)
-@mock.patch("equiv.diagnose.mismatch.try_out", lambda *_: False)
+@mock.patch("equiv.trial.Trial.retire_runtime", mock.Mock())
+@mock.patch("equiv.diagnose.mismatch.try_out", mock.Mock(return_value=False))
 def place(backend, origin):
     assert equiv.check(deep_case(backend), backend).passed, "the model must pass without a fault"
     caught = named = 0
@@ -217,13 +217,14 @@ def cost(cases, backends):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=("place", "cost"))
-    parser.add_argument("cases", nargs="*", help="for `cost`, in place of the small example cases with a fault")
+    parser.add_argument("cases", nargs="*", default=SMALL_CASES, help="for `cost`; an example is given a fault")
     parser.add_argument("--backend", action="append", choices=BACKENDS)
     parser.add_argument("--origin", action="append", choices=("converter", "variant"))
     given = parser.parse_intermixed_args()
     backends, origins = given.backend or BACKENDS, given.origin or ("converter", "variant")
     if given.measure == "cost":
-        return cost([*map(equiv.load_case, given.cases)] or map(broken_example, SMALL_CASES), backends)
+        cases = [broken_example(name) if name in SMALL_CASES else equiv.load_case(name) for name in given.cases]
+        return cost(cases, backends)
     outcomes = [place(backend, origin) for origin in origins for backend in backends]
     return all(outcomes)
 

@@ -92,5 +92,5 @@ def test_the_precision_is_blamed_for_what_the_search_finds(model):
 
 def test_every_operator_that_ncnn_lacks_is_named_at_once(failure):
     result = failure("Unsupported", "ncnn")
-    assert all(name in result.message for name in ("torch.gt", "torch.sort", "torch.where"))
+    assert all(name in result.message for name in ("torch.gt", "aten::sort", "torch.where"))
     assert result.diagnosis is None
