@@ -1,0 +1,35 @@
+"""The script that people use today. Its argument: `plain`, `polygraphy`, or `bare` for inference alone."""
+
+import sys
+
+import numpy as np
+import onnxruntime
+import torch
+from conformer import Conformer
+
+(mode,) = sys.argv[1:]
+torch.set_num_threads(1)
+torch.manual_seed(0)
+model = Conformer().eval()
+chunks = torch.randn(100, 1, 16, 80)
+if mode != "bare":
+    torch.onnx.export(model, (chunks[0], model.initial()), "script.onnx", verbose=False)
+settings = onnxruntime.SessionOptions()
+settings.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession("script.onnx", settings, ["CPUExecutionProvider"])
+names = [port.name for port in session.get_inputs()]
+
+state = model.initial()
+onnx_state = [tensor.numpy() for tensor in state]
+for chunk in chunks:
+    with torch.no_grad():
+        y, state = model(chunk, state)
+    actual = session.run(None, dict(zip(names, [chunk.numpy(), *onnx_state], strict=True)))
+    onnx_state = actual[1:]
+    expected = [tensor.numpy() for tensor in (y, *state)]
+    if mode == "plain":
+        assert all(np.allclose(*pair, atol=1e-4) for pair in zip(actual, expected, strict=True))
+    elif mode == "polygraphy":
+        from peer import polygraphy_agrees
+
+        assert polygraphy_agrees(expected, actual)
