@@ -16,7 +16,7 @@ from equiv.records.tolerance import Tolerance
 from equiv.stream.recording import Recording
 from equiv.trial import Converted, Entry, Outcome, Stream, Trial, Workshop, streams
 from equiv.trial.bridge import Bridge, tensors_of
-from equiv.trial.survey import _calls as graph_calls
+from equiv.trial.survey import graph_calls
 
 MAX_BREAKDOWNS = 3
 """How often the reference may crash or hang its worker, since each time costs a restart or a whole time limit."""
@@ -119,8 +119,8 @@ class Bench:
 def _first_obstacle(
     workshop: Workshop, entry: Entry, schedule: Schedule, ports: Sequence[Port], own: Sequence[Stream]
 ) -> Obstacle | None:
-    exempt = workshop.keep("tensors that are not finite", None, lambda: _not_finite(own))
     greatest = float(np.finfo(np.float16).max) if entry.target.precision == "float16" else np.inf
+    exempt = workshop.keep("tensors that are not finite", greatest, lambda: _not_finite(own, greatest))
     obstacles: list[Obstacle] = []
 
     def usable_steps() -> Iterator[Step]:
@@ -151,10 +151,10 @@ def _first(schedule: Schedule, steps: int) -> Schedule:
     return schedule.model_copy(update={"chunks": schedule.chunks[:steps]} if schedule.chunks else {"steps": steps})
 
 
-def _not_finite(own: Sequence[Stream]) -> set[str]:
+def _not_finite(own: Sequence[Stream], greatest: float) -> set[str]:
     """What holds infinity on the case's own schedules, as masked scores do, is meant to."""
     steps = (step for stream in own for step in stream.recording)
-    return {name for step in steps for name, values in step.expected.items() if _exceeds(values, np.inf)}
+    return {name for step in steps for name, values in step.expected.items() if _exceeds(values, greatest)}
 
 
 def _exceeds(values: Array, greatest: float) -> bool:

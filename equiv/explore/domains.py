@@ -10,6 +10,7 @@ import numpy as np
 from equiv.case import Tensor
 from equiv.case.fields import SEEN, TIME
 from equiv.records.tensors import Array
+from equiv.stream.inputs import cut_axis
 from equiv.stream.signals import signal, stored_steps
 
 Family = Literal["real", "whole", "mask"]
@@ -45,15 +46,13 @@ def domain_of(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Domain | N
     """None for an input that is not the search's to choose."""
     if tensor.derived or tensor.sources == ["constant"] or 0 in tensor.shape_at({**sizes, TIME: 1, SEEN: 1}):
         return None
-    varying = [size for size in tensor.shape or () if size in (TIME, SEEN)]
-    if varying == [TIME]:
+    if (axis := cut_axis(tensor)) is not None:
         frame = tuple(size for size in tensor.shape_at({**sizes, TIME: -1}) if size != -1)
-        domain = Domain(tensor.dtype, frame, tensor.time_axis)
+        domain = Domain(tensor.dtype, frame, axis)
     else:
-        domain = Domain(tensor.dtype, None if varying else tensor.shape_at(sizes))
+        domain = Domain(tensor.dtype, None if {TIME, SEEN} & set(tensor.shape or ()) else tensor.shape_at(sizes))
     if not tensor.is_stored:
         return _declared(domain, tensor.range)
-    axis = domain.time_axis
     source = stored_steps(name, tensor, sizes) if axis is None else signal(name, tensor, axis, sizes, seed=0)
     recorded = source.frames(0, source.length or 1)
     is_audio = tensor.file is not None and tensor.file.suffix.lower() == ".wav"

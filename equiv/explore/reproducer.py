@@ -95,7 +95,7 @@ def _limits(case: Case, longest: int) -> dict[str, Any]:
     if limits is None or not (limits.chunk or limits.steps):
         return {}
     chunk = {"chunk": list(limits.chunk)} if limits.chunk else {}
-    return {"explore": chunk | {"steps": limits.steps or longest, "examples": 1}}
+    return {"explore": chunk | {"steps": limits.steps or longest, "examples": 0}}
 
 
 class _Dumper(yaml.SafeDumper):

@@ -22,6 +22,7 @@ T = TypeVar("T")
 DRAWN = "drawn"
 """The name of the schedule that `cases` adds."""
 USUAL_STEPS = 6
+LONG_ODDS = 8
 
 
 def arrays(
@@ -72,11 +73,10 @@ def examples(draw: st.DrawFn, among: Sequence[Space]) -> Example:
 @st.composite
 def _chunks(draw: st.DrawFn, sizes: Sequence[int], longest: int) -> tuple[int, ...]:
     """Mostly short streams, which are cheap. A long one repeats a few sizes."""
-    is_long = draw(_below(8)) == 7
-    steps = 1 + draw(_below(longest if is_long else min(longest, USUAL_STEPS)))
-    pools = [sizes, sizes, sizes[:3], sizes[-2:]]
-    period = 1 + draw(_below(min(steps, USUAL_STEPS)))
-    return tuple(islice(cycle([draw(_one_of(draw(_one_of(pools)))) for _ in range(period)]), steps))
+    size = _one_of([sizes, sizes, sizes[:3], sizes[-2:]]).flatmap(_one_of)
+    few = draw(st.lists(size, min_size=1, max_size=min(longest, USUAL_STEPS)))
+    more = draw(_below(longest - len(few) + 1)) if draw(_below(LONG_ODDS)) == LONG_ODDS - 1 else 0
+    return tuple(islice(cycle(few), len(few) + more))
 
 
 @st.composite
