@@ -11,7 +11,7 @@ from torch.jit._fuser import optimized_execution
 from equiv.calibrate.fit import fit
 from equiv.calibrate.noise import FORMATS, Noise
 from equiv.calibrate.operators import Rounding
-from equiv.calibrate.storage import Weights, stored
+from equiv.calibrate.storage import Weights, recomputed, stored
 from equiv.compare.limits import NoFloor
 from equiv.compare.measure import real
 from equiv.records.tensors import Array, Arrays, Precision, Step
@@ -94,10 +94,17 @@ class _Probe:
 
     def steps(self, recording: Recording) -> Iterator[Step]:
         try:
-            for _, results in run(self, recording.feeds()):
+            for _, results in run(self, self._feeds(recording)):
                 yield Step({}, results)
         except Exception as error:
             self.failure = f"with simulated rounding the model raised {_describe(error)}"
+
+    def _feeds(self, recording: Recording) -> Iterator[Arrays]:
+        feeds = recording.feeds()
+        if not isinstance(self._reference.case.state, dict):
+            first = next(feeds)
+            yield first | {name: recomputed(self._noise, first[name]) for name in self.state if name in first}
+        yield from feeds
 
 
 def _floor(expected: Array, probes: list[Array], precision: Precision) -> Array | None:

@@ -1,4 +1,4 @@
-"""Errors that are there before any operator runs: in the weights, and in tensors that are stored in half precision."""
+"""Errors that are there before any operator runs: in weights, initial state and half-precision arguments."""
 
 import numpy as np
 import torch
@@ -13,6 +13,8 @@ UNIFORM, NORMAL = 3, 20
 
 Between PyTorch's AVX2 and plain kernels, uniform draws differ by up to 2 such units, and normal ones by up to 40.
 """
+COMPUTED = 48
+"""The deviation given to an initial state that code computes, in float32 units of its root mean square."""
 SAMPLE = 1024
 
 
@@ -52,6 +54,18 @@ def _drawing_error(values: Array) -> float:
     deviation = min(sample.std(), sample[len(sample) * 3 // 4] - sample[len(sample) // 4])  # Outliers do not count.
     is_normal = len(sample) >= 16 and np.abs(sample).max() > (1.9 if len(sample) > 48 else 1.5) * sample.std()
     return float(deviation * SINGLE.unit * (NORMAL if is_normal else UNIFORM))
+
+
+def recomputed(noise: Noise, values: Array) -> Array:
+    """An initial state as another machine might compute it, perhaps with a whole encoder."""
+    if values.dtype.kind != "f":
+        return values
+    with np.errstate(all="ignore"):
+        inexact = ~noise.is_exact(values) & np.isfinite(values)
+        if not inexact.any():
+            return values
+        level = np.sqrt(np.mean(np.square(values[inexact], dtype=np.float64)))
+        return np.asarray(values + noise.draw(values, COMPUTED * SINGLE.unit * level) * inexact, values.dtype)
 
 
 def stored(noise: Noise, arguments: Arrays) -> Arrays:

@@ -68,8 +68,8 @@ class Judge:
             why = self._uncalibrated or "calibration failed"
         elif self._blindness.is_fatal:
             why = (
-                f"from step {self._blindness.tally.first}, {self._precision} rounding alone can move it about as far as its "
-                "own size, so the calibrated tolerance would pass anything (the model is chaotic, jumps or cancels)"
+                f"from step {self._blindness.tally.first}, {self._precision} rounding alone can move it about as far "
+                "as its own size, so its calibrated tolerance would pass anything (chaos, jumps or cancellation)"
             )
         else:
             return None
@@ -86,8 +86,8 @@ class Judge:
             found.append(f"the output '{name}' never varies, so agreement on it shows little. Try other inputs.")
         if self._blindness.tally.steps and not self._blindness.is_fatal:
             found.append(
-                f"'{name}' could not be judged at {self._blindness.tally.steps} step(s), where rounding alone can move it "
-                "about as far as its own size."
+                f"'{name}' could not be judged at {self._blindness.tally.steps} step(s), where rounding alone can "
+                "move it about as far as its own size."
             )
         return found
 

@@ -252,6 +252,11 @@ def test_a_model_that_cannot_be_rebuilt_says_why(calibrated):
     assert "ZeroDivisionError" in subject.compare().unjudged()[0]
 
 
+def test_a_computed_initial_state_may_differ_in_its_last_bits(calibrated):
+    subject = calibrated(Apply(lambda x, memory: memory), state=lambda: torch.randn(4, 64) * 1.1)
+    assert [subject.verdict(lambda _, y, e=e: y + np.float32(e)) for e in (2e-6, 1e-4)] == ["pass", "mismatch"]
+
+
 def test_seeded_weights_of_another_machine_pass(calibrated, tmp_path, monkeypatch):
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     code = "import sys, torch; torch.manual_seed(0); torch.save(torch.randn(256, 512), sys.argv[1])"
