@@ -87,6 +87,10 @@ def _hint(error: yaml.MarkedYAMLError, content: bytes, line: int) -> str:
     text = b"".join(content.splitlines()[line - 1 : line])
     if text.lstrip(b" ").startswith(b"\t"):
         return "indent with spaces, not tabs"
+    if text.startswith(b"```"):
+        return "remove the Markdown fence"
+    if "\N{NO-BREAK SPACE}".encode() in content:
+        return "the file has a no-break space, as from a web page; replace it with a plain one"
     if "nesting" in (error.problem or ""):
         return f"nesting is limited to {MAX_DEPTH} levels"
     if "alias" in (error.context or "") or b"${" in text:

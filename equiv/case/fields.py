@@ -16,6 +16,7 @@ from equiv.records.spec import AnyCase
 MAX_STEPS = 1_000_000
 MAX_ELEMENTS = 2**28
 MAX_RANK = 16
+MAX_LABEL_BYTES = 70
 
 TIME = "time"
 SEEN = "seen"
@@ -87,7 +88,8 @@ def _code(value: Any, info: ValidationInfo) -> Symbol | Callable[..., Any]:
         return Symbol(_existing(_path(source, info)), name)
     if _is_dotted(source) and _is_dotted(name):
         return Symbol(source, name)
-    raise ValueError("expected 'file.py:name' or 'package.module:name'")
+    given = "nothing" if value is None else repr(value)[:80]
+    raise ValueError(f"expected 'file.py:name' or 'package.module:name'; got {given}")
 
 
 def _is_dotted(text: str) -> bool:
@@ -113,11 +115,14 @@ def _dimension(value: Any) -> int | str:
 
 
 def _label(name: str) -> str:
-    # These become file names and parts of test ids.
-    if not re.fullmatch(r"\w([\w .,+=@-]{0,78}[\w+])?", name):
-        raise ValueError(
-            "use a name of up to 80 letters, digits, spaces and . , _ - + = @ that starts and ends plainly"
-        )
+    # These become parts of test ids, and file names.
+    if (
+        not name.strip()
+        or len(name.encode()) > MAX_LABEL_BYTES
+        or not name.isprintable()
+        or re.search(r"::|[\[\]]", name)
+    ):
+        raise ValueError(f"use a name of 1 to {MAX_LABEL_BYTES} bytes of printable text, without [, ] or ::")
     return name
 
 
@@ -131,6 +136,7 @@ _TEXT = WithJsonSchema({"type": "string"})
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Size = Annotated[Whole, Field(ge=0, le=MAX_ELEMENTS)]
 Count = Annotated[Whole, Field(ge=1, le=MAX_ELEMENTS)]
+Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
 Steps = Annotated[Whole, Field(ge=1, le=MAX_STEPS)]
 Dimension = Annotated[int | str, PlainValidator(_dimension), WithJsonSchema({"type": ["integer", "string"]})]
 Shape = Annotated[tuple[Dimension, ...], Field(max_length=MAX_RANK)]

@@ -63,6 +63,10 @@ def load_case(path: str | os.PathLike[str], root: Path | None = None) -> Case:
         data = document.read(path)
     except document.DocumentError as error:
         raise CaseError(f"{relative_name(path, root)}:{error.line}: {error}") from None
+    if data is None:
+        raise CaseError(
+            f"{relative_name(path, root)}:1: the file is empty; add 'model' and 'inputs', or run `equiv init`"
+        )
     try:
         case = Case.model_validate(data, context=Folders(path.parent, root))
     except ValidationError as error:

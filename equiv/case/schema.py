@@ -28,6 +28,7 @@ from equiv.case.fields import (
     FilePath,
     Folders,
     Label,
+    Seed,
     Shape,
     Size,
     Steps,
@@ -167,7 +168,7 @@ class Explore(Spec):
     """The longest stream to try."""
     examples: Size = 50
     """With 0, the limits still shape the export, but only `--equiv-explore` searches."""
-    seed: Size = 0
+    seed: Seed = 0
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -263,7 +264,7 @@ State = Annotated[
 
 class CaseFile(Spec):
     model: Model
-    seed: Size = 0
+    seed: Seed = 0
     inputs: Annotated[dict[TensorName, Tensor], Field(min_length=1)]
     state: State = Field(default_factory=dict)
     outputs: Annotated[tuple[TensorName, ...], OneOrMore] = ()

@@ -40,6 +40,8 @@ class Checker:
             result = self._check(entry, result)
         except EquivError as error:
             result = _stopped(result, error)
+        except OSError as error:  # Such as a full disk under the cache or a lock.
+            result = _stopped(result, EquivError(f"cannot use {error.filename}: {error.strerror}"))
         if result.verdict != "pass" and result.stage in ("load", "run", "compare"):
             self.trial.retire_runtime(entry)
         if entry.target.xfail:

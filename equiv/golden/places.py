@@ -1,6 +1,7 @@
 """Where goldens live, and which of them no case uses."""
 
 import hashlib
+import re
 import tempfile
 from contextlib import suppress
 from functools import cache
@@ -21,11 +22,17 @@ def stem(case_file: Path) -> str:
     return case_file.name[: case_file.name.lower().rindex(".case.")]
 
 
+def _file_name(schedule: str) -> str:
+    """Percent-encodes whatever would leave the folder, hide the file, or be refused on Windows."""
+    unsafe = r'[<>:"/\\|?*%]|^\.|^(?=(con|prn|aux|nul|com\d|lpt\d)($|\.)).'
+    return re.sub(unsafe, lambda match: f"%{ord(match[0]):02X}", schedule, flags=re.I)
+
+
 def golden_path(golden_dir: Path, root: Path, case_file: Path, schedule: str) -> Path:
     folder = case_file.parent
     below = folder.relative_to(root) if folder.is_relative_to(root) else Path(OUTSIDE, *folder.parts[1:])
     name = stem(case_file)
-    return golden_dir / below / (name if name.strip(".") else f"_{name}") / (schedule + SUFFIX)
+    return golden_dir / below / (name if name.strip(".") else f"_{name}") / (_file_name(schedule) + SUFFIX)
 
 
 def lock(golden: Path) -> FileLock:
@@ -46,7 +53,7 @@ def unused(root: Path, golden_dir: Path) -> list[Path]:
         case = Path(root.anchor, *parts[1:]) if parts[:1] == (OUTSIDE,) else Path(root, *parts)
         case_file = case_files(case.parent).get(case.name)
         try:
-            return case_file is not None and golden.stem in load_case(case_file, root).schedules
+            return case_file is not None and golden.stem in map(_file_name, load_case(case_file, root).schedules)
         except CaseError:  # It may only lack an environment variable here.
             return True
 

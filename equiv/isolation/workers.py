@@ -76,7 +76,8 @@ class Worker:
     def call(self, job: Callable[[], T], stage: Stage, timeout: float, progress: Progress) -> T:
         """Run the job there, seeing this process's folder, environment and import path. Failures are `StageError`s."""
         request = cloudpickle.dumps(job), stage, os.getcwd(), _environment(), sys.path  # noqa: PTH109
-        self._log.truncate(0)
+        self._log.seek(0)
+        self._log.truncate()
         assert self._process.stdin
         try:
             with suppress(OSError):  # If it has died, the reply says how.

@@ -131,3 +131,27 @@ def test_socket_workers_give_a_serial_runs_results_and_convert_once(project):
     assert (project.path / "conversions").read_text() == "run\n"
     assert [result["verdict"] for result in parallel] == ["pass"] * 4
     assert parallel == results()
+
+
+@posix
+def test_a_runtime_that_crashes_or_hangs_costs_one_item(project):
+    project.write(
+        "adapters.py",
+        """
+        import os, signal, time
+
+        class Crash:
+            def outputs(self, tensors):
+                os.kill(os.getpid(), signal.SIGSEGV)
+
+        class Hang:
+            def outputs(self, tensors):
+                time.sleep(3600)
+        """,
+    )
+    backends = "{crash: {use: ncnn, adapter: adapters.py:Crash}, hang: {use: ncnn, adapter: adapters.py:Hang}, ncnn: }"
+    project.write("a.case.yaml", GOOD.replace("[ncnn]", backends))
+    results = project.run("--equiv-update", "--equiv-timeout=8")
+    assert [result["stage"] for result in results.values()] == [None, None, "run", "run"]
+    assert "SIGSEGV" in results["crash[default]"]["message"]
+    assert "timed out after 8 s while running hang" in results["hang[default]"]["message"]

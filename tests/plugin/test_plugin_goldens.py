@@ -136,3 +136,14 @@ def test_two_updates_at_once(project):
     assert sum("Goldens updated" in output for output in outputs) == 1
     (golden,) = (project.path / "golden/a").iterdir()
     assert len(list(Golden(golden, ""))) == 3
+
+
+def test_no_schedule_name_leads_outside_the_golden_folder(project):
+    names = ["../../out", "/out", "..", "aux", "<b>&"]
+    schedules = ", ".join(f"'{name}': {{steps: 1}}" for name in names)
+    keys = f"inputs: {{x: {{shape: [1]}}}}, backends: [], schedules: {{{schedules}}}"
+    project.write("a.case.yaml", f"{{model: models.py:Gain, {keys}}}")
+    assert project.verdicts("--equiv-update") == {f"torch[{name}]": "pass" for name in names}
+    written = {path.stem for path in (project.path / "golden/a").iterdir()}
+    assert written == {"%2E.%2F..%2Fout", "%2Fout", "%2E.", "%61ux", "%3Cb%3E&"}
+    assert project.report["unused_goldens"] == []

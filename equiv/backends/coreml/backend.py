@@ -28,7 +28,7 @@ class Converter(Backend[CoreMLOptions]):
 
     Options = CoreMLOptions
     packages = ("coremltools",)
-    install = "pip install 'pytest-equiv[coreml]'"
+    install = "pip install coremltools 'numpy<2.4' (the extra `pytest-equiv[coreml]`)"
     precisions = ("float32", "float16")
     unoptimized = {"optimize": False}  # noqa: RUF012
 
