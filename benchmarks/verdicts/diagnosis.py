@@ -143,7 +143,7 @@ def faulty_deep(path, kind, origin):
 def faulty_example(name):
     case = equiv.load_case(CASES / f"{name}.case.yaml")
     model = build(case, case.model, ("model",))
-    *_, path = (path for path, module in model.named_modules() if type(module) in LAYERS)
+    *_, path = (path for path, module in model.named_modules() if isinstance(module, LAYERS))
     return seed_fault(model, path, "one weight off by 10%", "converter")
 
 

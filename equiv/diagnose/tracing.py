@@ -18,13 +18,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import equiv
 from equiv.diagnose.taps import Call, Line, Side, Tap
 from equiv.reference.flat import FlatModule
 
 CALL = "_call_impl"
 """What `module(...)` runs: `forward`, and the hooks around it."""
-PLUMBING = tuple(f"{Path(inspect.getfile(package)).parent}{os.sep}" for package in (torch, equiv))
+PLUMBING = tuple(f"{package}{os.sep}" for package in (Path(torch.__file__).parent, Path(__file__).parents[1]))
 
 
 class Trace:
