@@ -68,9 +68,16 @@ def search(
 def plan(among: Sequence[Space], count: int, seed: int) -> list[Example]:
     """The sweep, then what Hypothesis draws. There are fewer than `count` only if the case allows no more."""
     planned = dict.fromkeys(islice(sweep(among, seed), math.ceil(count * SWEEP_SHARE)))
+    for surplus in (10, 200):  # Some draws come out alike.
+        if len(planned) < count:
+            planned |= dict.fromkeys(_drawn(among, 2 * (count - len(planned)) + surplus, seed))
+    return list(planned)[:count]
+
+
+def _drawn(among: Sequence[Space], count: int, seed: int) -> list[Example]:
     settings = hypothesis.settings(
         hypothesis.settings.get_profile("default"),  # The project's own profile must not change the search.
-        max_examples=2 * (count - len(planned)) + 1,
+        max_examples=count,
         phases=[hypothesis.Phase.generate],
         database=None,
         deadline=None,
@@ -85,8 +92,7 @@ def plan(among: Sequence[Space], count: int, seed: int) -> list[Example]:
         drawn.append(example)
 
     collect()
-    # Hypothesis starts with its simplest, which the sweep has covered.
-    return list(planned | dict.fromkeys(reversed(drawn)))[:count]
+    return drawn[::-1]  # Hypothesis starts with its simplest, which the sweep has covered.
 
 
 def _confirmed(bench: Bench, quick: Attempt) -> Attempt:

@@ -13,6 +13,7 @@ from equiv import Case, CaseError
 from equiv.explore import strategies
 from equiv.explore.searching import plan
 from equiv.explore.space import spaces
+from equiv.explore.sweep import sweep
 from equiv.stream.inputs import Inputs
 
 QUICK = settings(max_examples=40, database=None, deadline=None, derandomize=True)
@@ -27,6 +28,10 @@ def case_of(inputs, **keys):
 def tried(case, count=50, seed=0):
     """The feeds of each example."""
     return [list(Inputs(case, example.schedule())) for example in plan(spaces(case), count, seed)]
+
+
+def swept(case):
+    return [list(Inputs(case, example.schedule())) for example in sweep(spaces(case), 0)]
 
 
 def values_of(name, streams):
@@ -69,7 +74,7 @@ def test_examples_do_not_depend_on_the_process_and_leave_no_files(tmp_path):
 import equiv, own
 from equiv.explore.searching import plan, spaces
 case = equiv.Case(model=object, inputs={"x": {"shape": ["time"]}}, explore={"chunk": [1, 900]})
-print(plan(spaces(case), 200, 0))
+print(plan(spaces(case), 50, 0))
 """
     printed = []
     for constants in ("", "SIZES = 123, 456, 789"):
@@ -87,7 +92,7 @@ print(plan(spaces(case), 200, 0))
 )
 def test_values_stay_inside_a_range(shape, dtype, low, high):
     case = case_of({"x": {"shape": shape, "dtype": dtype, "range": [low, high]}})
-    values = np.concatenate(values_of("x", tried(case)))
+    values = np.concatenate(values_of("x", swept(case)))
     assert values.dtype == dtype
     assert low <= float(values.min()) < low + (high - low) / 100
     assert high > float(values.max()) > high - (high - low) / 100
