@@ -7,8 +7,8 @@ from textwrap import dedent
 import pytest
 
 # pytester forgets every module that a run in this process imports. With these kept, its runs share our workers.
-for module in ("equiv.plugin.items", "equiv.plugin.recorder", "equiv.explore", "equiv.report.junit", "equiv.checking"):
-    importlib.import_module(module)
+for module in ("plugin.items", "plugin.recorder", "checking", "explore", "diagnose", "report.junit"):
+    importlib.import_module(f"equiv.{module}")
 
 MODELS = Path(__file__).with_name("models.py")
 

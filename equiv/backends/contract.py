@@ -85,7 +85,7 @@ class Backend(ABC, Generic[OptionsT]):
     Options: ClassVar[type[Spec]] = NoOptions
     """The keys that this backend adds to its entry in a case file."""
     packages: ClassVar[tuple[str, ...]] = ()
-    """Import names of what it needs. Their versions go into results and the cache key."""
+    """Import names of what it needs, the runtime first. Their versions go into results and the cache key."""
     install: ClassVar[str] = ""
     """The command that installs them."""
     precisions: ClassVar[tuple[Precision, ...]] = ("float32",)

@@ -3,12 +3,13 @@
 import platform
 import sys
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from equiv.backends.registry import backend_class, kind_of, versions
 from equiv.case import EXPLORE, XFail, relative_name
-from equiv.diagnose import diagnose_error, diagnose_mismatch, diagnose_nan
 from equiv.isolation.workers import runtime_worker
 from equiv.records.errors import CaseError, EquivError, StageError
 from equiv.records.results import Result
@@ -30,6 +31,14 @@ class Checker:
     reproducers: Path | None = None
     """Where the search writes them."""
     _announced: set[str] = field(default_factory=set, init=False)
+
+    def warm_up(self, backends: Iterable[str]) -> None:
+        """Let these backends' workers start, and import their runtimes, while the reference runs."""
+        for entry in (Entry(name, self.trial.case.backends[name]) for name in backends):
+            kind = kind_of(entry.name, entry.target)
+            with suppress(EquivError):
+                if not (entry.is_reference or backend_class(kind).unavailable()):
+                    runtime_worker(kind, backend_class(kind).packages[:1])
 
     def check(self, backend: str, schedule: str) -> Result:
         started, case = time.perf_counter(), self.trial.case
@@ -58,13 +67,14 @@ class Checker:
         if reason := backend.unavailable():
             return replace(result, verdict="skipped", message=reason, runtime=backend.runtime)
         result = replace(result, runtime=backend.runtime, versions=versions(("torch", *backend.packages)))
-        if not entry.is_reference:
-            runtime_worker(kind)  # It starts while the reference runs.
+        self.warm_up([entry.name])
         if result.schedule == EXPLORE:
             return self._search(entry, result)
         try:
             baseline = self.trial.baseline(result.schedule)
         except NotANumber as error:
+            from equiv.diagnose import diagnose_nan
+
             schedule = self.trial.case.schedules[result.schedule]
             diagnosis = diagnose_nan(self.trial, schedule) if self.diagnose else None
             return replace(_stopped(result, error), diagnosis=diagnosis)
@@ -107,8 +117,10 @@ class Checker:
 
     def _diagnosed(self, result: Result, entry: Entry, stream: Stream, cause: Outcome | EquivError) -> Result:
         failing = [tensor for tensor in result.tensors if not tensor.passed and tensor.role != "whole"]
-        if not self.diagnose or entry.is_reference or _is_expected(entry.target.xfail, result):
+        if not (self.diagnose and result.failed) or entry.is_reference or _is_expected(entry.target.xfail, result):
             return result
+        from equiv.diagnose import diagnose_error, diagnose_mismatch  # A green run need not load it.
+
         if isinstance(cause, Outcome) and failing:
             return replace(result, diagnosis=diagnose_mismatch(self.trial, entry, stream, cause))
         if isinstance(cause, StageError) and cause.stage in ("convert", "load", "run"):

@@ -1,5 +1,6 @@
 """The inside of a worker process: take a job, run it, answer."""
 
+import gc
 import os
 import pickle
 import queue
@@ -81,7 +82,7 @@ def _run(job: bytes, stage: Stage, directory: str, environment: dict[str, str], 
         _send("error", StageError(_stage, describe(error)))
 
 
-def serve() -> None:
+def serve(preload: list[str]) -> None:
     global _replies
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C ends.
     requests, _replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -89,9 +90,14 @@ def serve() -> None:
     os.dup2(2, 1)  # Whatever a model or a converter prints goes to the log.
     jobs: queue.SimpleQueue[tuple[object, ...]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
-    for module in sys.argv[1:]:
+    del sys.argv[1:]  # A model file may parse them.
+    _callers_path[:] = sys.path
+    gc.disable()  # Imports make many objects and no garbage; frozen, they are never scanned again.
+    for module in preload:
         with suppress(Exception):  # The job that needs it will meet the same error, and report it.
             import_module(module)
+    gc.freeze()
+    gc.enable()
     _send("ready")
     while True:
         _run(*jobs.get())  # type: ignore[arg-type]

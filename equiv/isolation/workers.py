@@ -30,6 +30,7 @@ Progress = Callable[[str], None]
 
 START_SECONDS = 600
 TAIL_BYTES = 2000
+BOOT = "import sys; sys.path[:] = sys.argv[2:]; from equiv.isolation.child import serve; serve(sys.argv[1].split(','))"
 
 _workers: dict[str | None, "Worker"] = {}
 
@@ -53,7 +54,7 @@ class Worker:
     def __init__(self, preload: Sequence[str]) -> None:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", "from equiv.isolation.child import serve; serve()", *preload],
+            [sys.executable, "-P", "-u", "-c", BOOT, ",".join(preload), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -142,9 +143,9 @@ def reference_worker() -> Worker:
     return _worker(None, ("equiv.reference", "equiv.trial"))
 
 
-def runtime_worker(backend: str) -> Worker:
+def runtime_worker(backend: str, preload: Sequence[str] = ()) -> Worker:
     """Each runtime has its own, so that one which corrupts memory cannot reach the reference or another."""
-    return _worker(backend, ("equiv.trial",))
+    return _worker(backend, ("equiv.trial", *preload))
 
 
 def _worker(backend: str | None, preload: Sequence[str]) -> Worker:

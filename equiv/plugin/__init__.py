@@ -35,6 +35,10 @@ def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not file_path.name.lower().endswith(SUFFIXES):
         return None
+    if not parent.config.option.collectonly:
+        from equiv.isolation.workers import reference_worker
+
+        reference_worker()  # It imports torch while collection goes on.
     from equiv.plugin.items import CaseFile
 
     return CaseFile.from_parent(parent, path=file_path)

@@ -19,7 +19,6 @@ from equiv.records.errors import CaseError
 from equiv.records.results import Result
 
 _RUN = pytest.StashKey[str]()
-_STARTED = pytest.StashKey[bool]()
 
 
 class CaseFile(pytest.File):
@@ -43,20 +42,11 @@ class CaseFile(pytest.File):
             searched = explores and not (kind == "torch" and target.is_plain)
             for schedule in [*self.case.schedules, *([EXPLORE] if searched else [])]:
                 yield CaseItem.from_parent(self, name=f"{name}[{schedule}]", backend=name, schedule=schedule)
-        self._warm_up()
 
     def _refuse_twin(self) -> None:
         twin = self.path.with_suffix(".yaml")
         if self.path.suffix == ".yml" and twin.exists():
             raise CaseError(f"{self.case.name}:1: it would share its goldens with {twin.name}; rename one of them")
-
-    def _warm_up(self) -> None:
-        """Let a worker import torch while collection goes on."""
-        if not self.config.option.collectonly and not self.config.stash.get(_STARTED, False):
-            from equiv.isolation.workers import reference_worker
-
-            self.config.stash[_STARTED] = True
-            reference_worker()
 
     def setup(self) -> None:
         from equiv.checking import Checker
@@ -82,6 +72,9 @@ class CaseFile(pytest.File):
             reproducers=options.folder(config, "report") / options.REPRODUCERS,
         )
         self.addfinalizer(self.checker.trial.close)
+        if not hasattr(config, "workerinput"):  # An xdist worker has no idle core, and may never get these items.
+            mine = (item for item in self.session.items if isinstance(item, CaseItem) and item.parent is self)
+            self.checker.warm_up({item.backend for item in mine})
 
 
 class CaseItem(pytest.Item):
