@@ -23,7 +23,7 @@ class DistilGpt2(nn.Module):
 def causal(mask: Tensor, queries: int) -> Tensor:
     """The additive mask. Left to build it, transformers calls `new_ones`, which coremltools does not convert."""
     keys = torch.arange(mask.size(1))
-    visible = (keys <= keys[-queries:].unsqueeze(1)) * mask
+    visible = (keys <= keys[-queries:].unsqueeze(1)).float() * mask.float()
     return (1.0 - visible[None, None]) * torch.finfo(torch.float32).min
 
 
