@@ -311,8 +311,9 @@ class CaseFile(Spec):
 
     @field_validator("explore", "whole", mode="before")
     @classmethod
-    def _switch(cls, value: Any) -> Any:
-        return None if value is False else {} if value is None else value
+    def _switch(cls, value: Any, info: ValidationInfo) -> Any:
+        """A bare key in a file turns it on. From Python, None leaves it off."""
+        return None if value is False else {} if value is None and info.context else value
 
     @field_validator("backends", mode="before")
     @classmethod

@@ -26,10 +26,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_ignore_collect(collection_path: Path, config: pytest.Config) -> bool | None:
-    # Reproducers fail by design, and run only when they are named.
-    if collection_path.name == options.REPRODUCERS and collection_path.parent == options.folder(config, "report"):
-        return True
-    return None
+    # Reproducers fail by design, and run only when they or the report folder are named.
+    if collection_path.name != options.REPRODUCERS or collection_path.parent != options.folder(config, "report"):
+        return None
+    named = (config.invocation_params.dir / argument for argument in config.args)
+    return None if collection_path.parent in named else True
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:

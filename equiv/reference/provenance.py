@@ -71,7 +71,8 @@ def behaviour_digest(module: nn.Module, calls: Iterable[Sequence[torch.Tensor]])
     operators = _Operators()
     # A TorchScript module is converted whole, with the branches that these calls do not take.
     scripts = [part._c.dump_to_str(True, False, False) for part in module.modules() if isinstance(part, ScriptModule)]
-    operators.note((re.sub(r"___torch_mangle_\d+\.", "", "".join(scripts)), weights_digest(module)) if scripts else ())
+    operators.note(re.sub(r"___torch_mangle_\d+\.", "", "".join(scripts)))
+    operators.note([*module.parameters(), *module.buffers()])  # Some may be read only while it is being exported.
     for arguments in calls:
         previous = sys.getprofile()
         sys.setprofile(on_call)

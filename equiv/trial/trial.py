@@ -17,7 +17,7 @@ from equiv.backends.registry import kind_of
 from equiv.case import Case
 from equiv.isolation import workers
 from equiv.isolation.cache import Cache, Facts
-from equiv.records.errors import Stage, StageError
+from equiv.records.errors import CaseError, Stage, StageError
 from equiv.trial import conversion, goldens, running, streams
 from equiv.trial.conversion import Converted
 from equiv.trial.goldens import Baseline
@@ -47,8 +47,13 @@ class Trial:
     def __init__(self, case: Case, settings: Settings) -> None:
         self.case = case
         self.settings = settings
+        try:
+            self._pickled_case = cloudpickle.dumps(case)
+        except Exception as error:
+            raise CaseError(
+                f"the case cannot be sent to a worker ({error}); give a function that builds the model"
+            ) from None
         self.scratch = Path(tempfile.mkdtemp(prefix="equiv-"))
-        self._pickled_case = cloudpickle.dumps(case)
         self._done: dict[Hashable, Any] = {}
 
     def __enter__(self) -> Self:

@@ -203,3 +203,10 @@ def test_a_module_object_from_python_is_checked_and_left_as_it_was():
 def test_a_stock_transformer_layer_converts():
     model = {"factory": "torch.nn:TransformerEncoderLayer", "args": {"d_model": 8, "nhead": 2, "batch_first": True}}
     assert names(equiv.check(equiv.Case(model=model, inputs={"x": {"shape": [1, 5, 8]}}), "ncnn")) == ["output.0"]
+
+
+def test_from_python_none_means_off_and_an_unpicklable_model_gets_a_message():
+    case = equiv.Case(model=torch.jit.script(Scaled()), inputs={"x": {"shape": [4]}}, explore=None, whole=None)
+    assert (case.explore, case.whole) == (None, None)
+    with pytest.raises(equiv.CaseError, match="give a function that builds the model"):
+        equiv.check(case, "torch")
