@@ -109,7 +109,7 @@ class Checker:
         converted = self.trial.convert(entry)
         check_names(self.trial.case, entry, self.trial.streams()[0].recording)
         found = search(self.trial, entry, converted, self.examples, self.search_seed, self.reproducers)
-        reproducer = found.reproducer and relative_name(found.reproducer, self.trial.case.root)
+        reproducer = relative_name(found.reproducer, self.trial.case.root) if found.reproducer else None
         result = replace(result, converter_notes=converted.notes, reproducer=reproducer, steps=found.steps)
         result = _stopped(result, found.error) if found.error else _judged(result, found.outcome, "the reference")
         result = replace(result, message="\n".join(filter(None, [result.message, found.summary])))

@@ -53,4 +53,5 @@ class Dense(nn.Module):
         self.linear = nn.Linear(32, 16)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.linear(x)
+        y: Tensor = self.linear(x)
+        return y
