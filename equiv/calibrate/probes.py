@@ -14,6 +14,7 @@ from equiv.calibrate.operators import Rounding
 from equiv.calibrate.storage import Weights, recomputed, stored
 from equiv.compare.limits import NoFloor
 from equiv.compare.measure import real
+from equiv.isolation.child import counted
 from equiv.records.tensors import Array, Arrays, Precision, Step
 from equiv.reference import Reference
 from equiv.stream.loop import run
@@ -57,7 +58,8 @@ def _run_probes(
         for seed in range(PROBES if thorough else QUICK_PROBES):
             for mirrored in (False, True):
                 probe = _Probe(reference, weights, Noise(precision, seed, mirrored))
-                recordings.append(Recording.write(scratch / str(len(recordings)), probe.steps(recording), ()))
+                steps = counted(probe.steps(recording), restart_clock=True)  # A probe is far slower than a run.
+                recordings.append(Recording.write(scratch / str(len(recordings)), steps, ()))
                 reason = probe.failure or reason
                 # An element at an edge is crossed by one sign of the errors only, so such models get both.
                 if not probe.rounding.jumped:
