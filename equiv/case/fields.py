@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from equiv.records.errors import suggest
 from equiv.records.spec import AnyCase
+from equiv.records.tolerance import Integer
 
 MAX_STEPS = 1_000_000
 MAX_ELEMENTS = 2**28
@@ -100,12 +101,6 @@ def _code_or_method(value: Any, info: ValidationInfo) -> Symbol | Callable[..., 
     return value if isinstance(value, str) and _is_dotted(value) else _code(value, info)
 
 
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number, not true or false")
-    return value
-
-
 def _dimension(value: Any) -> int | str:
     if isinstance(value, str) and value.isidentifier():
         return value.lower()
@@ -133,11 +128,10 @@ def _dtype(value: Any) -> str:
 
 _TEXT = WithJsonSchema({"type": "string"})
 
-Whole = Annotated[int, BeforeValidator(_not_boolean)]
-Size = Annotated[Whole, Field(ge=0, le=MAX_ELEMENTS)]
-Count = Annotated[Whole, Field(ge=1, le=MAX_ELEMENTS)]
-Seed = Annotated[Whole, Field(ge=0, lt=2**32)]
-Steps = Annotated[Whole, Field(ge=1, le=MAX_STEPS)]
+Size = Annotated[Integer, Field(ge=0, le=MAX_ELEMENTS)]
+Count = Annotated[Integer, Field(ge=1, le=MAX_ELEMENTS)]
+Seed = Annotated[Integer, Field(ge=0, lt=2**32)]
+Steps = Annotated[Integer, Field(ge=1, le=MAX_STEPS)]
 Dimension = Annotated[int | str, PlainValidator(_dimension), WithJsonSchema({"type": ["integer", "string"]})]
 Shape = Annotated[tuple[Dimension, ...], Field(max_length=MAX_RANK)]
 AxisName = Annotated[str, AnyCase]

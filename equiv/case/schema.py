@@ -34,13 +34,12 @@ from equiv.case.fields import (
     Steps,
     TensorName,
     Weights,
-    Whole,
     expand_variables,
     folders_of,
 )
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Precision
-from equiv.records.tolerance import Tolerance
+from equiv.records.tolerance import Integer, Tolerance
 
 BUILT_IN_BACKENDS = ("torch", "onnxruntime", "ncnn", "coreml", "coreml-mil")
 EXPLORE = "explore"
@@ -197,7 +196,7 @@ class Valid(Spec):
 
     length: TensorName
     """An output, a state or else an input; one number, or one for each item of axis 0."""
-    axis: Whole = 1
+    axis: Integer = 1
 
 
 class XFail(Spec):

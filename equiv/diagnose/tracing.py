@@ -42,7 +42,6 @@ class Trace:
         for tensor in arguments:
             self._remember(tensor)
         with ExitStack() as stack:
-            stack.enter_context(_without_fused_attention())
             for path, part in self._module.model.named_modules():
                 if path and "parametrizations" not in path.split("."):  # Those compute weights.
                     for name in _methods(part):
@@ -135,17 +134,6 @@ def _replaced(part: nn.Module, name: str, method: Callable[..., Any]) -> Iterato
     finally:
         del attributes[name]
         attributes.update(before)
-
-
-@contextmanager
-def _without_fused_attention() -> Iterator[None]:
-    """On their fast path, PyTorch's Transformer layers call none of their parts."""
-    enabled = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(enabled)
 
 
 def _definition(method: Any) -> Line | None:
