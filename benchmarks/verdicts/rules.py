@@ -4,16 +4,18 @@ import numpy as np
 
 from equiv.compare import Comparison
 from equiv.records.tensors import Step
+from equiv.trial.judging import Outcome, roles_of
 
 CALIBRATED = "calibrated"
 
 
-def calibrated(expected, actual, floors, precision):
-    """The worst error as a multiple of its limit, and whether some tensor could not be judged."""
-    comparison = Comparison(dict.fromkeys(expected[0], "output"), {}, precision, len(expected))
+def calibrated(expected, actual, floors, precision, state):
+    """The outcome, and the worst error as a multiple of its limit."""
+    comparison = Comparison(roles_of(expected[0], state), {}, precision, len(expected))
     for wanted, got, floor in zip(expected, actual, floors, strict=True):
         comparison.add(Step({}, wanted, {precision: floor}), got)
-    return max(tensor.tolerance_used for tensor in comparison.tensors()), bool(comparison.unjudged())
+    outcome = Outcome.of(comparison)
+    return outcome, max(tensor.tolerance_used for tensor in outcome.tensors)
 
 
 def _assert_close(wanted, got, precision):

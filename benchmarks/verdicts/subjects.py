@@ -136,7 +136,8 @@ REPORTING = [
     function("log", torch.log, span=(0.5, 2)),
     function("running sum", lambda x: x.cumsum(2), (1, 4, 256), (0, 1)),
     function("round", lambda x: (x / 0.37).round() * 0.37 + x * 0.1, (1, 64, 256)),
-    function("unit length", lambda x: F.normalize(x, dim=1), (1, 192)),
+    # No correct pair on ncnn: it normalises each element alone, and returns only 1 and -1.
+    function("unit length", lambda x: F.normalize(x, dim=1), (1, 192), runtimes=("onnxruntime", "coreml-mil")),
     function("upsampling", lambda x: F.interpolate(x, scale_factor=2.0, mode="bilinear"), (1, 4, 12, 12)),
     operator("long log spectrum", partial(models.log_spectrum, 400), (1, 1, 2400), (-0.5, 0.5)),
     operator("deep mlp", partial(models.mlp, 128, 8, nn.SiLU, nn.LayerNorm), (1, 2, 128)),

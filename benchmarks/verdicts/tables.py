@@ -16,6 +16,7 @@ def verdicts(correct, faulty):
         pairs, seeded = ([trial for trial in trials if trial.precision == precision] for trials in (correct, faulty))
         large = [trial for trial in seeded if trial.size > LARGE or precision != "float32"]
         rows.append(_row(f"{precision}: false alarms", pairs, wrong=False))
+        rows.append((f"{precision}: asks for a tolerance", len(pairs), sum(trial.unjudged for trial in pairs)))
         if precision == "float32":
             rows.append(_row(f"{precision}: misses, over {LARGE} times PyTorch's error", large, wrong=True))
             rows.append(_row(f"{precision}: misses, smaller", [t for t in seeded if t.size <= LARGE], wrong=True))
@@ -37,11 +38,11 @@ def _by_kind(faulty):
 
 
 def _notes(precision, pairs, faults):
-    if pairs:
-        worst = max(pairs, key=lambda trial: trial.used)
+    if judged := [trial for trial in pairs if not trial.unjudged]:
+        worst = max(judged, key=lambda trial: trial.used)
         yield (
-            f"{precision}: correct pairs use a median {median(trial.used for trial in pairs):.2f} of their limit, "
-            f"at most {worst.used:.2f} ({worst.label}); {sum(trial.unjudged for trial in pairs)} ask for a tolerance"
+            f"{precision}: correct pairs use a median {median(trial.used for trial in judged):.2f} of their limit, "
+            f"at most {worst.used:.2f} ({worst.label})"
         )
     for trial in pairs:
         if trial.unjudged or not trial.passes[CALIBRATED]:

@@ -47,6 +47,7 @@ def fault_trials(subject, bench, floors, precision):
 
 
 def _judge(label, bench, actual, floors, precision, **fault):
-    used, unjudged = rules.calibrated(bench.expected, actual, floors, precision)
-    passes = {rules.CALIBRATED: used <= 1} | rules.constant_verdicts(bench.expected, actual, precision)
-    return Trial(f"{label}, seed {bench.case.seed}", precision, passes, used, unjudged and used <= 1, **fault)
+    outcome, used = rules.calibrated(bench.expected, actual, floors, precision, bench.reference.state)
+    unjudged = bool(outcome.unjudged) and not outcome.mismatched
+    passes = {rules.CALIBRATED: not outcome.mismatched} | rules.constant_verdicts(bench.expected, actual, precision)
+    return Trial(f"{label}, seed {bench.case.seed}", precision, passes, used, unjudged, **fault)

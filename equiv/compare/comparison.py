@@ -1,5 +1,6 @@
 """A stream of a backend's results, held against the reference's."""
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 
@@ -56,7 +57,9 @@ class Comparison:
         self._step += 1
 
     def tensors(self) -> tuple[TensorResult, ...]:
-        return tuple(judge.result() for judge in self._judges.values())
+        judges = self._judges.values()
+        lost_at = min((judge.lost_at for judge in judges if judge.lost_at is not None), default=math.inf)
+        return tuple(judge.result(lost_at) for judge in judges)
 
     def warnings(self) -> tuple[str, ...]:
         return tuple(warning for judge in self._judges.values() for warning in judge.warnings())

@@ -16,6 +16,8 @@ from equiv.records.tensors import Array, Precision
 from equiv.records.tolerance import Tolerance
 
 LOOSE = 100
+ADRIFT = 20
+"""How many times its floor a correct stream may be off, once rounding has sent its state another way."""
 EXACT = Stated(0.0, 0.0)
 UNLIMITED = Stated(float(np.finfo(np.float64).max), 0.0)
 
@@ -53,9 +55,19 @@ class Judge:
         else:
             self._add_floats(step, expected, actual, unpack(packed), valid)
 
-    def result(self) -> TensorResult:
+    @property
+    def lost_at(self) -> int | None:
+        """The step from which rounding alone decides this state, and so everything that follows from it."""
+        return self._blindness.tally.first if self._result.role == "state" and self._blindness.is_fatal else None
+
+    def result(self, lost_at: float) -> TensorResult:
+        """After `lost_at`, the few probes show only some of the ways that a stream can go."""
+        result = self._result
+        is_calibrated = self._needs_floor and self._is_plain
+        if is_calibrated and (result.first_bad_step or 0) > lost_at and self._used <= ADRIFT:
+            result = TensorResult(result.name, result.role, passed=True, rule=result.rule)
         return replace(
-            self._result,
+            result,
             rule="exact" if self._is_exact else self._result.rule,
             max_abs_error=self._max_error,
             tolerance_used=self._used,

@@ -234,6 +234,29 @@ def test_one_blind_step_in_a_long_stream_is_a_warning():
 
 
 @pytest.mark.parametrize(
+    ("role", "bad_step", "error", "stated", "mismatched"),
+    [
+        ("state", 15, 5e-5, {}, False),
+        ("state", 4, 5e-5, {}, True),
+        ("state", 5, 5e-5, {}, True),
+        ("state", 15, 1e-3, {}, True),
+        ("state", 15, np.nan, {}, True),
+        ("state", 15, 5e-5, {"y": Tolerance(atol=1e-5)}, True),
+        ("output", 15, 5e-5, {}, True),
+    ],
+)
+def test_a_small_excess_after_rounding_took_over_the_state_proves_nothing(role, bad_step, error, stated, mismatched):
+    comparison = Comparison({"y": "output", "lost": role}, stated, "float32", 20)
+    for step in range(20):
+        expected = {"y": tensor([1]), "lost": tensor([1])}
+        floors = {"y": flat(1e-5), "lost": flat(99.0 if step >= 5 else 1e-5)}
+        actual = expected | {"y": tensor([1 + error if step == bad_step else 1])}
+        comparison.add(Step({}, expected, {"float32": floors}), actual)
+    assert comparison.tensors()[0].passed != mismatched
+    assert "'lost' cannot be judged: from step 5" in comparison.unjudged()[0]
+
+
+@pytest.mark.parametrize(
     ("stated", "error", "floor", "warned"),
     [
         ({"atol": 0.1}, 1e-5, 1e-6, True),
