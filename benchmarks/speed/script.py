@@ -26,7 +26,7 @@ for chunk in chunks:
         y, state = model(chunk, state)
     actual = session.run(None, dict(zip(names, [chunk.numpy(), *onnx_state], strict=True)))
     onnx_state = actual[1:]
-    expected = [tensor.numpy() for tensor in (y, *state)]
+    expected = [tensor.contiguous().numpy() for tensor in (y, *state)]
     if mode == "plain":
         assert all(np.allclose(*pair, atol=1e-4) for pair in zip(actual, expected, strict=True))
     elif mode == "polygraphy":

@@ -16,18 +16,21 @@ def verdicts(correct, faulty):
         pairs, seeded = ([trial for trial in trials if trial.precision == precision] for trials in (correct, faulty))
         large = [trial for trial in seeded if trial.size > LARGE or precision != "float32"]
         rows.append(_row(f"{precision}: false alarms", pairs, wrong=False))
-        rows.append((f"{precision}: asks for a tolerance", len(pairs), sum(trial.unjudged for trial in pairs)))
         if precision == "float32":
             rows.append(_row(f"{precision}: misses, over {LARGE} times PyTorch's error", large, wrong=True))
             rows.append(_row(f"{precision}: misses, smaller", [t for t in seeded if t.size <= LARGE], wrong=True))
         else:
             rows.append(_row(f"{precision}: misses, structural", large, wrong=True))
+        for title, trials in (("correct", pairs), ("faulty", seeded)):
+            if unjudged := sum(trial.unjudged for trial in trials):
+                rows.append((f"{precision}: {title}, and asked for a tolerance", len(trials), unjudged))
         notes += _notes(precision, pairs, large)
     return "\n".join([tabulate(rows, ("", "of", *RULES), "github"), "", _by_kind(faulty), "", *notes])
 
 
 def _row(title, trials, wrong):
-    return title, len(trials), *(sum(trial.passes[rule] == wrong for trial in trials) for rule in RULES)
+    calibrated = sum(trial.passes[CALIBRATED] == wrong and not trial.unjudged for trial in trials)
+    return title, len(trials), calibrated, *(sum(t.passes[rule] == wrong for t in trials) for rule in CONSTANTS)
 
 
 def _by_kind(faulty):

@@ -51,6 +51,7 @@ class CaseFile(pytest.File):
     def setup(self) -> None:
         from equiv.checking import Checker
         from equiv.isolation.cache import Cache
+        from equiv.report import html
         from equiv.trial import Settings, Trial
 
         config = self.config
@@ -75,6 +76,7 @@ class CaseFile(pytest.File):
         if not hasattr(config, "workerinput"):  # An xdist worker has no idle core, and may never get these items.
             mine = (item for item in self.session.items if isinstance(item, CaseItem) and item.parent is self)
             self.checker.warm_up({item.backend for item in mine})
+            html.template()  # Compiling it costs nothing now, while the workers start.
 
 
 class CaseItem(pytest.Item):

@@ -60,7 +60,7 @@ def render(run: Run, baseline: Run | None = None) -> str:
     }
     for detail in DETAILS:
         tensors = payload.pack(items, detail.points, detail.heat_maps)
-        page = _template().render(context, tensors=tensors, detail=detail, reduced=detail != DETAILS[0])
+        page = template().render(context, tensors=tensors, detail=detail, reduced=detail != DETAILS[0])
         if len(page.encode()) <= MAX_BYTES:
             break
     return page
@@ -92,7 +92,7 @@ def _printable(value: object) -> object:
 
 
 @cache
-def _template() -> "Template":
+def template() -> "Template":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     environment = Environment(
