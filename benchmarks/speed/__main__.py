@@ -92,6 +92,8 @@ def compare(_):
 
 
 def steps(project):
+    (project / "a.case.yaml").write_text(LONG % 10)
+    command(*PYTEST, "--equiv-update", cwd=project)()  # Or only the shorter run would pay for the conversion.
     measured = {}
     for count in (1000, 10000):
         (project / "a.case.yaml").write_text(LONG % count)
@@ -116,8 +118,10 @@ def collect(project):
 
 def parallel(project):
     common = (*PYTEST, "cases", "--equiv-no-cache", f"--equiv-report={project}")
-    two, one = medians(1, command(*common, "-n", "2", cwd=HERE.parents[1]), command(*common, cwd=HERE.parents[1]))
-    yield faster("cases/ uncached, -n 2", two, one, "serial", 1.5)
+    modes = ([], ["-n", "2"], ["-n", "2", "--dist", "worksteal"])
+    serial, *others = medians(3, *(command(*common, *flags, cwd=HERE.parents[1]) for flags in modes))
+    for flags, taken in zip(modes[1:], others, strict=True):
+        yield faster(f"cases/ uncached, {' '.join(flags)}", taken, serial, "serial", 1.5)
 
 
 def main():
