@@ -17,7 +17,7 @@ from torch.nn import functional as F
 
 import equiv
 from equiv.case import Model
-from equiv.checking import checker
+from equiv.diagnose import diagnose_mismatch
 from equiv.isolation import workers
 from equiv.reference.building import build
 
@@ -185,15 +185,15 @@ def broken_example(name):
 
 def timed(case, backend):
     """The seconds of an uncached check, and of its diagnosis."""
-    diagnose, spent = checker.diagnose_mismatch, []
+    spent = []
 
     def clocked(*arguments):
         started = time.perf_counter()
-        diagnosis = diagnose(*arguments)
+        diagnosis = diagnose_mismatch(*arguments)
         spent.append(time.perf_counter() - started)
         return diagnosis
 
-    with mock.patch.object(checker, "diagnose_mismatch", clocked):
+    with mock.patch("equiv.diagnose.diagnose_mismatch", clocked):
         result = equiv.check(case, backend)
     assert spent, f"no mismatch to diagnose: {result.verdict} {result.message}"
     return result.seconds - spent[0], spent[0]
