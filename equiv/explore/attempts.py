@@ -48,7 +48,8 @@ class Attempt:
 
     @property
     def failed(self) -> bool:
-        return self.error is not None or self.outcome.mismatched
+        # After a lost state an excess is no mismatch, but to discard it could let a broken model pass.
+        return self.error is not None or self.outcome.mismatched or self.tolerance_used > 1
 
     @property
     def discarded(self) -> bool:
@@ -101,7 +102,7 @@ class Bench:
             if error.stage != "run":  # No other input would fare better.
                 raise
             return replace(attempt, error=error, seconds=time.monotonic() - started)
-        if outcome.unjudged and not outcome.mismatched:
+        if outcome.unjudged and not replace(attempt, outcome=outcome).failed:
             return replace(attempt, obstacle=Obstacle(0, TOO_WIDE, outcome.unjudged[0]))
         # Warnings such as that of a constant output would be about the example, not about the case.
         return replace(attempt, outcome=replace(outcome, warnings=()), seconds=time.monotonic() - started)

@@ -97,7 +97,7 @@ def _drawn(among: Sequence[Space], count: int, seed: int) -> list[Example]:
 
 def _confirmed(bench: Bench, quick: Attempt) -> Attempt:
     """The quick calibration may have come out narrow by luck. But a failure that comes and goes is the backend's."""
-    if not quick.outcome.mismatched:
+    if quick.error or not quick.failed:
         return quick
     thorough = bench.attempt(quick.example, thorough=True)
     return thorough if thorough.failed or bench.attempt(quick.example, thorough=False).failed else quick

@@ -48,7 +48,7 @@ def shrink(failure: Attempt, attempt: Callable[[Example], Attempt], seconds: flo
 def _fails_alike(result: Attempt, failure: Attempt) -> bool:
     if failure.error:
         return result.error is not None
-    return result.outcome.mismatched and result.tolerance_used >= min(MARGIN, failure.tolerance_used)
+    return result.failed and not result.error and result.tolerance_used >= min(MARGIN, failure.tolerance_used)
 
 
 def _changes(inputs: int) -> list[Change]:

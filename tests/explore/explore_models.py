@@ -63,3 +63,16 @@ class Picky(nn.Module):
         if not torch.jit.is_tracing() and float(x.sum()) != Picky.first:
             raise ValueError("not my input")
         return x * 2
+
+
+class Chaotic(nn.Module):
+    """Rounding takes over `level` within 20 steps. `y` does not depend on it."""
+
+    late_error = 0.0
+
+    def forward(self, x, level, count):
+        return x * 1.1 * (1 + self.late_error * (count > 35)), 3.99 * level * (1 - level), count + 1
+
+
+class ChaoticLateFault(Chaotic):
+    late_error = 8e-6

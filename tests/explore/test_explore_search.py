@@ -135,3 +135,16 @@ def test_a_reproducer_fails_by_itself_wherever_it_is_and_goes_once_mended(projec
     project.edit(original, "LoudFault", "Double")
     assert project.verdicts(item) == {"fast[explore]": "pass"}
     assert not list(reproducer.parent.iterdir())
+
+
+@pytest.mark.parametrize(("variant", "verdict"), [(None, "pass"), ("ChaoticLateFault", "error")])
+def test_an_excess_after_a_lost_state_is_not_discarded(variant, verdict):
+    result = search(
+        "Chaotic",
+        variant,
+        inputs={"x": {"shape": [1, "time"], "range": [0.3, 0.4]}},
+        state={"level": {"shape": [1, 64], "range": [0.1, 0.9]}, "count": {"shape": [1]}},
+        schedules={"short": {"chunk": 16, "steps": 2}},
+        explore={"examples": 30, "steps": 40},
+    )
+    assert result.verdict == verdict, result.message
