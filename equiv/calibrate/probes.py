@@ -1,6 +1,7 @@
 """Run the reference a few times with its rounding errors exaggerated, and see how far each element moves."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -27,9 +28,10 @@ def calibrate(
     build: Callable[[], Reference], recording: Recording, precision: Precision, *, thorough: bool = True
 ) -> Iterator[Arrays]:
     """Yield the packed floors of each step. Where the model cannot be calibrated, they say why."""
-    with TemporaryDirectory(prefix="equiv-") as scratch:
+    with TemporaryDirectory(prefix="equiv-") as scratch, ExitStack() as open_files:
         probes, reason = _run_probes(build, recording, precision, thorough, Path(scratch))
-        streams = [iter(probe) for probe in probes]
+        # Windows cannot remove the folder while a stream holds its file.
+        streams = [open_files.enter_context(closing(iter(probe))) for probe in probes]
         explained: set[str] = set()
         for step in recording:
             results = [moved.expected for stream in streams if (moved := next(stream, None))]

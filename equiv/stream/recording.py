@@ -1,7 +1,7 @@
 """A stream of steps in a scratch file, so that workers can share it and memory does not grow with its length."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,7 +28,7 @@ class Recording:
         state = tuple(state)
         return cls(path, count, tuple(name for name in names if name not in state), state)
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Generator[Step, None, None]:
         with self.path.open("rb") as file:
             for _ in range(self.steps):
                 yield pickle.load(file)

@@ -3,12 +3,13 @@ import sys
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from equiv.calibrate import calibrate
+from equiv.calibrate import calibrate, probes
 from equiv.case import Case
 from equiv.compare import Comparison
 from equiv.records.tensors import Step
@@ -263,3 +264,17 @@ def test_seeded_weights_of_another_machine_pass(calibrated, tmp_path, monkeypatc
     subprocess.run([sys.executable, "-c", code, tmp_path / "table"], check=True)
     subject = calibrated(partial(nn.Embedding, 256, 512), {"shape": (1, 8), "dtype": "int64", "range": (0, 256)}, 30)
     assert subject.verdict(nn.Embedding.from_pretrained(torch.load(tmp_path / "table"))) == "pass"
+
+
+def test_the_probes_files_are_closed_before_they_are_removed(tmp_path, monkeypatch):
+    """Windows cannot remove an open file."""
+    still_open = []
+
+    class Watched(probes.TemporaryDirectory):
+        def cleanup(self):
+            still_open.append([file for file in psutil.Process().open_files() if file.path.startswith(self.name)])
+            super().cleanup()
+
+    monkeypatch.setattr(probes, "TemporaryDirectory", Watched)
+    Calibrated(tmp_path, nn.Tanh)
+    assert still_open == [[]]
