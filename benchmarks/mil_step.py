@@ -18,7 +18,7 @@ import equiv
 from equiv.backends.contract import Program
 from equiv.backends.coreml import CoreMLOptions, CoreMLProgram
 from equiv.records.tensors import Arrays, Port, Signature, next_name
-from equiv.reference import Reference
+from equiv.reference import TorchReference
 from equiv.stream import loop
 from equiv.stream.inputs import Inputs
 
@@ -40,7 +40,7 @@ def seconds_per_step(step: Callable[..., object], calls: list[tuple]) -> float:
 
 def main() -> int:
     case = equiv.load_case(CASE)
-    reference = Reference(case)
+    reference = TorchReference(case)
     inputs = Inputs(case, case.schedules["speech"])
     state = reference.initial_state(inputs)
     first, *later = inputs
@@ -53,7 +53,7 @@ def main() -> int:
     signature = Signature(ports(feeds[0]), ports(expected[0]))
     backend = CoreMLProgram(CoreMLOptions())
     with TemporaryDirectory() as directory:
-        program = Program(reference.module, signature, (feeds[0],), lambda: Reference(case).module)
+        program = Program(reference.module, signature, (feeds[0],), lambda: TorchReference(case).module)
         session = backend.load(backend.convert(program, Path(directory)), signature)
     for feed, results in zip(feeds, expected, strict=True):
         np.testing.assert_allclose(session.run(feed)["speech"], results["speech"], atol=1e-4)

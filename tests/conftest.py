@@ -7,7 +7,7 @@ from textwrap import dedent
 import pytest
 
 # pytester forgets every module that a run in this process imports. With these kept, its runs share our workers.
-for module in ("plugin.items", "plugin.recorder", "checking", "explore", "diagnose", "report.junit"):
+for module in ("plugin.checkers", "plugin.recorder", "checking", "explore", "diagnose", "report.junit"):
     importlib.import_module(f"equiv.{module}")
 
 MODELS = Path(__file__).with_name("models.py")

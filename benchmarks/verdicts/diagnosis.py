@@ -16,9 +16,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import equiv
+from equiv import workers
 from equiv.case import Model
 from equiv.diagnose import diagnose_mismatch
-from equiv.isolation import workers
 from equiv.reference.building import build
 
 CASES = Path(__file__).parents[2] / "cases"
@@ -161,7 +161,7 @@ def deep_case(backend, reference=None, **options):
 
 
 # Neither a fresh runtime nor the runs with other options bear on the place, and they take most of the time.
-@mock.patch("equiv.trial.Trial.retire_runtime", mock.Mock())
+@mock.patch("equiv.runner.CaseRunner.retire_runtime", mock.Mock())
 @mock.patch("equiv.diagnose.mismatch.try_out", mock.Mock(return_value=False))
 def place(backend, origin):
     assert equiv.check(deep_case(backend), backend).passed, "the model must pass without a fault"
@@ -204,7 +204,7 @@ def cost(cases, backends):
     ratios = []
     for case in cases:
         for backend in (name for name in backends if name in case.backends):
-            workers.retire_all()
+            workers.stop_all()
             times = {"new": timed(case, backend), "warm": timed(case, backend)}
             ratios.append([diagnosis / check for check, diagnosis in times.values()])
             cells = [f"{state} {d:5.1f} s / {c:4.1f} s = {d / c:.1f}" for state, (c, d) in times.items()]

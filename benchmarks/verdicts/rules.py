@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from equiv.compare import Comparison
+from equiv.compare import Comparison, ComparisonResult
+from equiv.pairing.tolerances import roles_of
 from equiv.records.tensors import Step
-from equiv.trial.judging import Outcome, roles_of
 
 CALIBRATED = "calibrated"
 
@@ -14,7 +14,7 @@ def calibrated(expected, actual, floors, precision, state):
     comparison = Comparison(roles_of(expected[0], state), {}, precision, len(expected))
     for wanted, got, floor in zip(expected, actual, floors, strict=True):
         comparison.add(Step({}, wanted, {precision: floor}), got)
-    outcome = Outcome.of(comparison)
+    outcome = ComparisonResult.of(comparison)
     return outcome, max(tensor.tolerance_used for tensor in outcome.tensors)
 
 

@@ -14,7 +14,7 @@ from equiv.backends.contract import Program
 from equiv.calibrate import calibrate
 from equiv.case import Target
 from equiv.records.tensors import Port, Signature, Step, next_name
-from equiv.reference import Reference
+from equiv.reference import TorchReference
 from equiv.stream.inputs import Inputs
 from equiv.stream.loop import run
 from equiv.stream.recording import Recording
@@ -25,7 +25,7 @@ class Bench:
 
     def __init__(self, case, scratch):
         self.case = case
-        self.reference = Reference(case)
+        self.reference = TorchReference(case)
         inputs = Inputs(case, next(iter(case.schedules.values())))
         self.feeds = list(inputs)
         self.feeds[0] |= self.reference.initial_state(inputs)
@@ -36,7 +36,7 @@ class Bench:
         return [results for _, results in run(runner, self.feeds)]
 
     def floors(self, precision):
-        return list(calibrate(lambda: Reference(self.case), self.recording, precision))
+        return list(calibrate(lambda: TorchReference(self.case), self.recording, precision))
 
     def cost(self, precision):
         """Processor time to calibrate, building the model included, in runs of the reference."""
@@ -44,7 +44,7 @@ class Bench:
         return min(repeat(lambda: self.floors(precision), timer=process_time, repeat=2, number=1)) / plain
 
     def in_pytorch(self, dtype, fault=None):
-        reference = Reference(self.case)
+        reference = TorchReference(self.case)
         if fault:
             with torch.no_grad():
                 fault.change(reference.module)
@@ -63,7 +63,7 @@ class Bench:
         options = {"exporter": exporter} if name == "onnxruntime" else {}
         backend = registry.create(name, Target(precision=precision, **options))
         signature = self._signature()
-        program = Program(self.reference.module, signature, (self.feeds[0],), lambda: Reference(self.case).module)
+        program = Program(self.reference.module, signature, (self.feeds[0],), lambda: TorchReference(self.case).module)
         with tempfile.TemporaryDirectory() as directory, warnings.catch_warnings(action="ignore"):
             session = backend.load(backend.convert(program, Path(directory)), signature)
 

@@ -48,6 +48,8 @@ def fault_trials(subject, bench, floors, precision):
 
 def _judge(label, bench, actual, floors, precision, **fault):
     outcome, used = rules.calibrated(bench.expected, actual, floors, precision, bench.reference.state)
-    unjudged = bool(outcome.unjudged) and not outcome.mismatched
-    passes = {rules.CALIBRATED: not outcome.mismatched} | rules.constant_verdicts(bench.expected, actual, precision)
+    unjudged = bool(outcome.unjudged) and outcome.verdict != "mismatch"
+    passes = {rules.CALIBRATED: outcome.verdict != "mismatch"} | rules.constant_verdicts(
+        bench.expected, actual, precision
+    )
     return Trial(f"{label}, seed {bench.case.seed}", precision, passes, used, unjudged, **fault)

@@ -1,7 +1,7 @@
 """What a backend provides. It knows nothing of schedules, goldens or tolerances.
 
 A backend's module is imported while case files are collected, so it imports its toolchain inside its methods.
-`convert` runs in the worker that holds the PyTorch model; `load` and the session run in another.
+`convert` runs in a fresh process that has built the PyTorch model; `load` and the session run in another.
 """
 
 import os
@@ -114,6 +114,17 @@ class Backend(ABC, Generic[OptionsT]):
         None keeps it out of the cache.
         """
         return self.options, self.precision
+
+    def converter_imports(self) -> Sequence[str]:
+        """Slow modules that `convert` needs. They are imported once, and each conversion's process is forked then.
+
+        List only modules that start no thread when they are imported.
+        """
+        return ()
+
+    def runtime_imports(self) -> Sequence[str]:
+        """The same for `load` and the session."""
+        return [package for package in self.packages[:1] if package == "torch"]
 
     def alternatives(self) -> Sequence[Mapping[str, Any]]:
         """Changes of options worth trying after a mismatch."""

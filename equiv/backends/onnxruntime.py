@@ -20,6 +20,13 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+# What the dynamo exporter imports on its first call. One that a later torch lacks is passed over.
+DYNAMO_MODULES = (
+    "torch._dynamo",
+    "torch._inductor.sizevars",
+    "torch.export._trace",
+    "torch.onnx._internal.exporter._compat",
+)
 
 
 class OnnxOptions(Spec):
@@ -46,6 +53,11 @@ class OnnxRuntime(Backend[OnnxOptions]):
     def alternatives(self) -> Sequence[Mapping[str, Any]]:
         return [{"exporter": "dynamo" if self.options.exporter == "torchscript" else "torchscript"}]
 
+    def converter_imports(self) -> Sequence[str]:
+        if self.options.exporter == "torchscript":
+            return "torch.onnx", "onnx"
+        return "torch.onnx", "onnx", "onnxscript.function_libs.torch_lib.ops", *DYNAMO_MODULES
+
     def convert(self, program: Program, directory: Path) -> Path:
         import torch
 
@@ -67,7 +79,6 @@ class OnnxRuntime(Backend[OnnxOptions]):
             }
             torch.onnx.export(module, program.tensors(), str(path), dynamo=False, dynamic_axes=axes, **common)
         else:
-            _forget_recurrent_exports()
             shapes = tuple(dict.fromkeys(port.dynamic, torch.export.Dim.DYNAMIC) for port in program.signature.inputs)
             dynamic = (shapes,) if any(shapes) else None
             torch.onnx.export(program.module, program.tensors(), path, dynamic_shapes=dynamic, verbose=False, **common)
@@ -109,14 +120,6 @@ class OnnxRuntime(Backend[OnnxOptions]):
         if failed := [name for name in providers if name not in session.get_providers()]:
             raise EquivError(f"{failed[0]} is installed but did not start")
         return _Session(session)
-
-
-def _forget_recurrent_exports() -> None:
-    """Left alone, this cache makes the second export of a recurrent layer in a process lose its dynamic axis."""
-    import torch
-
-    for operator in (torch.ops.aten.lstm.input, torch.ops.aten.gru.input):
-        operator._dispatch_cache.clear()
 
 
 def _to_float16(path: Path) -> None:

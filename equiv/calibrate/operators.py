@@ -6,12 +6,19 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
-from torch._ops import HigherOrderOperator, OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from equiv.calibrate import rules
 from equiv.calibrate.noise import Noise, is_float
 from equiv.calibrate.rules import Call, Rule
+from equiv.torch_internals import (
+    DispatchMode,
+    HigherOrderOperator,
+    OpOverload,
+    composite_kernel,
+    is_composite,
+    overload_name,
+    schema_of,
+)
 
 _EXACT = """
     _local_scalar_dense _unsafe_index _unsafe_view abs adaptive_max_pool2d amax amin aminmax cat ceil clamp clamp_max
@@ -69,8 +76,6 @@ _KINDS: dict[str, Rule | None] = {
     "mkldnn_rnn_layer native_group_norm _trilinear _cdist_forward _euclidean_dist logcumsumexp": rules.fused,
 }
 _RULES = {name: rule for names, rule in _KINDS.items() for name in names.split()}
-# The native kernels under this key, and not `decompose`, whose Python ones depend on what has been imported.
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class _Plan(NamedTuple):
@@ -89,39 +94,32 @@ def _in_place(rule: Rule, noise: Noise, call: Call, args: Sequence[Any]) -> Any:
 
 @cache
 def _plan(operator: OpOverload) -> _Plan:
-    written, overload = operator.overloadpacket.__name__, operator._overloadname
+    written, overload = operator.overloadpacket.__name__, overload_name(operator)
     name = written.removesuffix("_")
     jumps = not {name, f"{name}.{overload}"}.isdisjoint(_JUMPS.split())
-    composite = torch._C._dispatch_has_kernel(operator.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        operator.name(), _COMPOSITE
-    )
     if name in _RULES and overload != "vec":
         rule = _RULES[name]
-    elif composite and (name == "to" or not operator.is_view):
+    elif is_composite(operator) and (name == "to" or not operator.is_view):
         return _Plan(_by_parts)
-    elif operator.is_view or torch.Tag.inplace_view in operator.tags or not operator._schema.returns:
+    elif operator.is_view or torch.Tag.inplace_view in operator.tags or not schema_of(operator).returns:
         rule = None
     else:
         rule = rules.arithmetic if jumps else rules.function
-    if rule not in (None, rules.arithmetic) and written.endswith("_") and operator._schema.is_mutable:
+    if rule not in (None, rules.arithmetic) and written.endswith("_") and schema_of(operator).is_mutable:
         return _Plan(partial(_in_place, rule), jumps)
     return _Plan(rule, jumps)
 
 
-class Rounding(TorchDispatchMode):
+class Rounding(DispatchMode):
     """Runs operators as a correct runtime might: each off by a little."""
 
     supports_higher_order_operators = True
 
     def __init__(self, noise: Noise) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._noise = noise
         self.jumped = False
         """Whether a float went through an operator that is not continuous."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise the first call imports torch._dynamo, which takes seconds.
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -132,7 +130,7 @@ class Rounding(TorchDispatchMode):
         rule, jumps = _plan(func)
         result = call(*args) if rule is None else rule(self._noise, call, args)
         if result is NotImplemented:
-            return self._within(func._op_dk, _COMPOSITE, *args, **(kwargs or {}))
+            return self._within(composite_kernel(func), *args, **(kwargs or {}))
         if jumps or (rule is rules.cast and not is_float(result)):
             self.jumped = self.jumped or any(map(is_float, args))
         return result

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
-from torch.jit._fuser import optimized_execution
 
 from equiv.calibrate.fit import fit
 from equiv.calibrate.noise import FORMATS, Noise
@@ -15,17 +14,18 @@ from equiv.calibrate.operators import Rounding
 from equiv.calibrate.storage import Weights, recomputed, stored
 from equiv.compare.limits import NoFloor
 from equiv.compare.measure import real
-from equiv.isolation.child import counted
 from equiv.records.tensors import Array, Arrays, Precision, Step
-from equiv.reference import Reference
+from equiv.reference import TorchReference
 from equiv.stream.loop import run
 from equiv.stream.recording import Recording
+from equiv.torch_internals import optimized_execution
+from equiv.workers import counted
 
 PROBES, QUICK_PROBES = 5, 4
 
 
 def calibrate(
-    build: Callable[[], Reference], recording: Recording, precision: Precision, *, thorough: bool = True
+    build: Callable[[], TorchReference], recording: Recording, precision: Precision, *, thorough: bool = True
 ) -> Iterator[Arrays]:
     """Yield the packed floors of each step. Where the model cannot be calibrated, they say why."""
     with TemporaryDirectory(prefix="equiv-") as scratch, ExitStack() as open_files:
@@ -46,7 +46,7 @@ def calibrate(
 
 
 def _run_probes(
-    build: Callable[[], Reference], recording: Recording, precision: Precision, thorough: bool, scratch: Path
+    build: Callable[[], TorchReference], recording: Recording, precision: Precision, thorough: bool, scratch: Path
 ) -> tuple[list[Recording], str]:
     """The probes' results, and the likely reason if some are of no use."""
     try:
@@ -74,7 +74,7 @@ def _run_probes(
 class _Probe:
     """The reference as some other correct runtime might run it."""
 
-    def __init__(self, reference: Reference, weights: Weights, noise: Noise) -> None:
+    def __init__(self, reference: TorchReference, weights: Weights, noise: Noise) -> None:
         self._reference = reference
         self._weights = weights
         self._noise = noise

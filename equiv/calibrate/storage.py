@@ -6,7 +6,7 @@ import torch
 from equiv.calibrate.noise import SINGLE, Noise, add, is_float, read
 from equiv.compare.measure import BLOCK
 from equiv.records.tensors import Array, Arrays
-from equiv.reference import Reference
+from equiv.reference import TorchReference
 
 UNIFORM, NORMAL = 3, 20
 """The deviation given to seeded weights, in float32 units of their own deviation.
@@ -19,7 +19,7 @@ SAMPLE = 1024
 
 
 class Weights:
-    def __init__(self, reference: Reference) -> None:
+    def __init__(self, reference: TorchReference) -> None:
         self._module = reference.module
         self._seeded = not (reference.case.model.file or reference.case.model.weights)
         self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []

@@ -1,11 +1,12 @@
-"""Reading a case file as YAML 1.2, within limits, and finding a key's line in it."""
+"""Reading a case file within limits, and finding a key's line in it."""
 
-import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
+
+from equiv.case import dialect
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -20,32 +21,6 @@ class DocumentError(Exception):
         self.line = line
 
 
-class _Loader(yaml.CSafeLoader):
-    """libyaml, for its speed, with the scalars of YAML 1.2: `1e-5` is a number, `010` is ten and `no` is a word."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise DocumentError(_line(key), f"{key.value}: this key appears twice; remove or rename one")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-for _tag, _pattern in {
-    "null": r"~|null|",
-    "bool": r"true|false",
-    "int": r"[-+]?[0-9][0-9_]{0,40}",
-    "float": r"[-+]?((\.[0-9]+|[0-9]+(\.[0-9]*)?)(e[-+]?[0-9]+)?|\.inf)|\.nan",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"({_pattern})\Z", re.I), None)
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value.replace("_", "")))
-
-
 def _line(node: yaml.Node | yaml.Event) -> int:
     return node.start_mark.line + 1 if node.start_mark else 1
 
@@ -56,7 +31,7 @@ def _check_limits(content: bytes) -> None:
     opened: list[tuple[str | None, int]] = []
     deepest = [0]
     values = 0
-    for event in yaml.parse(content, _Loader):
+    for event in yaml.parse(content, dialect.Loader):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
             deepest.append(len(opened))
@@ -108,7 +83,9 @@ def read(path: Path) -> Any:
         raise DocumentError(1, f"a case file is limited to {MAX_BYTES:,} bytes; move data into a 'file'")
     try:
         _check_limits(content)
-        return yaml.load(content, _Loader)
+        return dialect.load(content)
+    except dialect.RepeatedKey as error:
+        raise DocumentError(_line(error.key), str(error)) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         opened = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -123,7 +100,7 @@ def read(path: Path) -> Any:
 def line_of(path: Path, keys: Keys) -> int:
     """The line of the innermost of these keys that the file spells out."""
     try:
-        node = yaml.compose(path.read_bytes(), _Loader)
+        node = yaml.compose(path.read_bytes(), dialect.Loader)
     except (OSError, yaml.YAMLError):  # It has been edited since it was loaded.
         return 1
     line = _line(node) if node else 1

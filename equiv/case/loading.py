@@ -62,11 +62,9 @@ def load_case(path: str | os.PathLike[str], root: Path | None = None) -> Case:
     try:
         data = document.read(path)
     except document.DocumentError as error:
-        raise CaseError(f"{relative_name(path, root)}:{error.line}: {error}") from None
+        raise error_at(relative_name(path, root), error.line, str(error)) from None
     if data is None:
-        raise CaseError(
-            f"{relative_name(path, root)}:1: the file is empty; add 'model' and 'inputs', or run `equiv init`"
-        )
+        raise error_at(relative_name(path, root), 1, "the file is empty; add 'model' and 'inputs', or run `equiv init`")
     try:
         case = Case.model_validate(data, context=Folders(path.parent, root))
     except ValidationError as error:
@@ -75,9 +73,20 @@ def load_case(path: str | os.PathLike[str], root: Path | None = None) -> Case:
     return case
 
 
+def error_at(file_name: str, line: int, message: str) -> CaseError:
+    error = CaseError(f"{file_name}:{line}: {message}")
+    error.line = line
+    return error
+
+
 def _located(path: Path | None, root: Path, mistakes: Iterable[tuple[Keys, str]]) -> CaseError:
-    lines = []
+    """One error for all these mistakes, pinned to the line of the first."""
+    errors = []
     for keys, message in islice(mistakes, MAX_MESSAGES):
-        place = f"{relative_name(path, root)}:{document.line_of(path, keys)}" if path else ""
-        lines.append(": ".join(part for part in (place, ".".join(map(str, keys))[:200], message) if part))
-    return CaseError("\n".join(lines))
+        text = f"{'.'.join(map(str, keys))[:200]}: {message}" if keys else message
+        errors.append(
+            error_at(relative_name(path, root), document.line_of(path, keys), text) if path else CaseError(text)
+        )
+    joined = CaseError("\n".join(map(str, errors)))
+    joined.line = errors[0].line
+    return joined

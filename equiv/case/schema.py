@@ -238,8 +238,17 @@ class Target(Spec):
     @property
     def is_plain(self) -> bool:
         """Whether it takes the reference as it is."""
-        changes = self.model or self.artifact or self.adapter or self.ignore or self.precision != "float32"
-        return not changes and self.left is None and self.right is None
+        changes = self.has_own_code or self.artifact or self.ignore or self.changes_context
+        return not changes and self.precision == "float32"
+
+    @property
+    def has_own_code(self) -> bool:
+        """Whether it brings Python that the reference does not, and that must be kept away from it."""
+        return bool(self.model or self.adapter)
+
+    @property
+    def changes_context(self) -> bool:
+        return self.left is not None or self.right is not None
 
     @property
     def options(self) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from equiv.case import EXPLORE, Case, Target
 from equiv.checking.checker import Checker
 from equiv.records.errors import CaseError, suggest
 from equiv.records.results import Result
-from equiv.trial import Settings, Trial
-from equiv.trial.trial import DEFAULT_TIMEOUT
+from equiv.runner import CaseRunner, Settings
+from equiv.runner.settings import DEFAULT_TIMEOUT
 
 
 def check(
@@ -37,8 +37,8 @@ def check(
         raise CaseError("goldens need a `golden` folder and a case from `load_case`, as they are named after its file")
     settings = Settings(Path(golden).absolute() if golden else None, update, timeout)
     results = []
-    with Trial(case, settings) as trial:
-        checker = Checker(trial, diagnose=diagnose)
+    with CaseRunner(case, settings) as runner:
+        checker = Checker(runner, diagnose=diagnose)
         for name in [schedule] if schedule else case.schedules:
             results.append(checker.check(backend, name))
             if results[-1].failed and not update:

@@ -2,5 +2,6 @@
 
 from equiv.compare.comparison import Comparison
 from equiv.compare.patterns import matches, resolve
+from equiv.compare.result import ComparisonResult
 
-__all__ = ["Comparison", "matches", "resolve"]
+__all__ = ["Comparison", "ComparisonResult", "matches", "resolve"]

@@ -11,7 +11,7 @@ from equiv.diagnose.taps import Call, Tap
 from equiv.records.results import Diagnosis, TensorResult
 from equiv.records.tensors import Arrays, Precision, Step, next_name
 
-Reading = Mapping[str, TensorResult]
+TapResults = Mapping[str, TensorResult]
 """By name, each tap that could be compared."""
 
 CLEAR = 8.0
@@ -19,7 +19,7 @@ CLEAR = 8.0
 WELL_WITHIN = 0.5
 
 
-def read(step: Step, actual: Arrays, precision: Precision) -> Reading:
+def read(step: Step, actual: Arrays, precision: Precision) -> TapResults:
     """Hold the tensors that both sides have to their noise floors. Runtimes add and drop axes of size 1."""
     paired = {}
     for name in step.expected.keys() & actual.keys():
@@ -30,11 +30,11 @@ def read(step: Step, actual: Arrays, precision: Precision) -> Reading:
     return {tensor.name: tensor for tensor in comparison.tensors()}
 
 
-def excess(reading: Reading) -> dict[str, float]:
+def excess(reading: TapResults) -> dict[str, float]:
     return {name: tensor.tolerance_used for name, tensor in reading.items()}
 
 
-def worst_result(taps: Sequence[Tap], reading: Reading) -> float:
+def worst_result(taps: Sequence[Tap], reading: TapResults) -> float:
     return max((reading[tap.name].tolerance_used for tap in taps if tap.is_result and tap.name in reading), default=0)
 
 
@@ -55,7 +55,7 @@ def upstream(taps: Sequence[Tap], failing: Sequence[TensorResult]) -> list[Tap]:
     return [tap for tap in taps if tap.reaches & names] or list(taps)
 
 
-def blame(taps: Sequence[Tap], reading: Reading, failing: Sequence[TensorResult], root: Path) -> Diagnosis:
+def blame(taps: Sequence[Tap], reading: TapResults, failing: Sequence[TensorResult], root: Path) -> Diagnosis:
     """Some result must be over its limit."""
     culprit = first_fault(taps, excess(reading), _threshold(worst_result(taps, reading), failing))
     assert culprit
@@ -102,7 +102,7 @@ def _finding(culprit: Tap, taps: Sequence[Tap], result: TensorResult, root: Path
     )
 
 
-def _doubts(culprit: Tap, taps: Sequence[Tap], reading: Reading) -> list[str]:
+def _doubts(culprit: Tap, taps: Sequence[Tap], reading: TapResults) -> list[str]:
     doubts, earlier = [], taps[: taps.index(culprit)]
     unread = [tap for tap in earlier if tap.name not in reading and not (tap.is_repeat or tap.is_result)]
     if near := [tap for tap in unread if culprit.author in tap.call.lineage()]:

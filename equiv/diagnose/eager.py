@@ -15,20 +15,15 @@ from equiv.case import Case
 from equiv.diagnose.flow import Flow
 from equiv.diagnose.taps import Tap
 from equiv.diagnose.tracing import Trace
-from equiv.isolation.child import counted
+from equiv.jobs.context import WorkerContext
 from equiv.records.tensors import Arrays, Precision, Signature, Step
-from equiv.reference import Reference
+from equiv.reference import TorchReference
 from equiv.reference.building import seed_everything
 from equiv.reference.flat import FlatModule
 from equiv.reference.runner import call, to_numpy, to_torch
 from equiv.stream.loop import run
-from equiv.stream.recording import Recording
-from equiv.trial import Stream, Workshop
-
-
-def private(workshop: Workshop) -> Workshop:
-    """With a model of its own, so that nothing done to it here can reach a verdict."""
-    return workshop.keep("diagnosis", None, lambda: Workshop(workshop.case, workshop.scratch))
+from equiv.stream.recording import RecordedSchedule, Recording
+from equiv.workers import counted
 
 
 class EagerSession(Session):
@@ -71,7 +66,7 @@ def watch(module: FlatModule, feed: Arrays, results: Sequence[str], flow: Flow |
     return Watch(tuple(tensors), {tap.name: to_numpy(tensor) for tap, tensor in tensors.items()})
 
 
-class Watched(Reference):
+class Watched(TorchReference):
     """A reference whose results are its taps, at the last of some steps. Each step is fed all its arguments."""
 
     def __init__(self, case: Case, module: FlatModule, results: Sequence[str], feeds: Sequence[Arrays]) -> None:
@@ -97,21 +92,21 @@ class Watched(Reference):
             self(feed)
         return watch(self.module, self._feeds[-1], self._results, Flow())
 
-    def calibrated(self, workshop: Workshop, precision: Precision) -> tuple[tuple[Tap, ...], Step]:
+    def calibrated(self, context: WorkerContext, precision: Precision) -> tuple[tuple[Tap, ...], Step]:
         watched = self.once()
         steps = [*(Step(feed, {}) for feed in self._feeds[:-1]), Step(self._feeds[-1], watched.tensors)]
-        recording = Recording.write(workshop.new_path(), steps, ())
+        recording = Recording.write(context.new_path(), steps, ())
         *_, floors = calibrate(lambda: self, recording, precision, thorough=False)
         recording.path.unlink()
         return watched.taps, Step(self._feeds[-1], watched.tensors, {precision: floors})
 
 
-def reference_calls(reference: Reference, stream: Stream, steps: range) -> Iterator[Arrays]:
+def reference_calls(reference: TorchReference, stream: RecordedSchedule, steps: range) -> Iterator[Arrays]:
     for arguments in islice(stream.recording.calls(), steps.start, steps.stop):
         yield {name: arguments[name] for name in (*reference.inputs, *reference.state)}
 
 
-def hides_state(reference: Reference, stream: Stream, step: int) -> bool:
+def hides_state(reference: TorchReference, stream: RecordedSchedule, step: int) -> bool:
     """Whether this step's results depend on earlier calls other than through its arguments."""
 
     def results_after(first: int) -> Arrays:

@@ -11,6 +11,7 @@ from equiv.backends import Program
 from equiv.diagnose.eager import watch
 from equiv.diagnose.taps import ABSENT, Tap
 from equiv.diagnose.tracing import Trace
+from equiv.export.plan import port_between
 from equiv.records.tensors import Port, Signature
 from equiv.reference.flat import FlatModule
 
@@ -42,12 +43,11 @@ def ports_of(program: Program) -> dict[str, Port]:
         module.reset_stream()
         watches.append(watch(module, {port.name: example[port.name] for port in inputs}, results).tensors)
     module.reset_stream()
-    ports = {}
-    for number, (name, one) in enumerate(watches[0].items()):
-        sizes = enumerate(zip(one.shape, watches[-1].get(name, one).shape, strict=False))
-        dynamic = {axis: (min(pair), max(pair)) for axis, pair in sizes if pair[0] != pair[1]}
-        ports[name] = Port(f"equiv_tap_{number}", one.dtype.name, one.shape, dynamic)
-    return ports
+    first, last = watches[0], watches[-1]
+    return {
+        name: port_between(f"equiv_tap_{number}", values, last.get(name, values))
+        for number, (name, values) in enumerate(first.items())
+    }
 
 
 def exposing(program: Program, taps: Sequence[Tap], ports: Sequence[Port]) -> Program:

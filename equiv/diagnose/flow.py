@@ -4,23 +4,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from equiv.torch_internals import DispatchMode, pytree, storage_id
 
 
-class Flow(TorchDispatchMode):
+class Flow(DispatchMode):
     """Numbers the operators, and keeps for each storage the set of those that led to it, as the bits of an integer."""
 
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._history: dict[int, int] = {}
         self._count = 0
         self._in_python = 0
         """What led to a Python number, which may have gone anywhere."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Otherwise the first operator imports torch._dynamo, which takes seconds.
 
     def reaches(self, copy: Tensor, result: Tensor) -> bool:
         """Whether the tensor that `copy` was cloned from went into the result."""
@@ -35,19 +31,15 @@ class Flow(TorchDispatchMode):
             for tensor in _dense((args, kwargs)):
                 history |= self._of(tensor)
             for tensor in _dense(result):
-                self._history[_storage(tensor)] = history | 1 << self._count
+                self._history[storage_id(tensor)] = history | 1 << self._count
             if not _dense(result):
                 self._in_python |= history
             self._count += 1
         return result
 
     def _of(self, tensor: Tensor) -> int:
-        return self._history.get(_storage(tensor), 0)
+        return self._history.get(storage_id(tensor), 0)
 
 
 def _dense(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor) and leaf.layout == torch.strided]
-
-
-def _storage(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)

@@ -1,69 +1,69 @@
 """Why a backend's results differ, and where."""
 
+from equiv.backends.named import NamedBackend
+from equiv.compare import ComparisonResult
 from equiv.diagnose import jobs
-from equiv.diagnose.inquiry import Inquiry
 from equiv.diagnose.place import place_in_conversion, place_in_variant
+from equiv.diagnose.run import DiagnosisRun
 from equiv.diagnose.variations import alternatives, in_float32, try_out, unoptimized
 from equiv.records.errors import EquivError
-from equiv.records.results import Diagnosis, TensorResult
-from equiv.trial import Entry, Outcome, Stream, Trial, conversion
+from equiv.records.results import Diagnosis
+from equiv.runner import CaseRunner
+from equiv.stream.recording import RecordedSchedule
 
-UNPAIRED = ("missing", "the reference has no such tensor")
 
-
-def diagnose_mismatch(trial: Trial, entry: Entry, stream: Stream, outcome: Outcome) -> Diagnosis | None:
-    if all(tensor.problem.startswith(UNPAIRED) for tensor in _failing(outcome)):
+def diagnose_mismatch(
+    runner: CaseRunner, entry: NamedBackend, stream: RecordedSchedule, outcome: ComparisonResult
+) -> Diagnosis | None:
+    if all(tensor.name in outcome.unpaired for tensor in outcome.failing):
         return None  # The fault is in the names, and the message shows them.
-    inquiry = Inquiry(trial)
-    with inquiry.attempt("The diagnosis stopped"):
-        _investigate(inquiry, entry, stream, outcome)
-    return inquiry.diagnosis
+    run = DiagnosisRun(runner)
+    with run.attempt("The diagnosis stopped"):
+        _investigate(run, entry, stream, outcome)
+    return run.diagnosis
 
 
-def _investigate(inquiry: Inquiry, entry: Entry, stream: Stream, outcome: Outcome) -> None:
-    trial, target = inquiry.trial, entry.target
+def _investigate(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedule, outcome: ComparisonResult) -> None:
+    runner, target = run.runner, entry.target
     steps = range(_first_bad_step(outcome) + 1)
-    with inquiry.attempt("Cannot tell a wrong step from drift"):
-        steps = _rerun_on_reference_state(inquiry, entry, stream, steps[-1])
-    inquiry.limit(trial.convert(entry).seconds + inquiry.elapsed)
-    scene = jobs.Scene(entry, trial.with_reference(conversion.plan, entry, trial.streams(), False), stream, steps)
+    with run.attempt("Cannot tell a wrong step from drift"):
+        steps = _rerun_on_reference_state(run, entry, stream, steps[-1])
+    run.limit(runner.convert(entry).seconds + run.elapsed)
+    where = jobs.FailingSteps(runner.plan(entry).plan, stream, steps)
 
     in_variant = False
-    if not target.artifact and (target.model or target.adapter or (target.left, target.right) != (None, None)):
-        with inquiry.attempt("Could not run this backend's model in PyTorch"):
-            in_variant = trial.with_reference(jobs.differs_in_pytorch, scene)
+    if not target.artifact and (target.has_own_code or target.changes_context):
+        with run.attempt("Could not run this backend's model in PyTorch"):
+            in_variant = runner.with_model(jobs.differs_in_pytorch, entry, where)
     if in_variant:
-        inquiry.note("This backend's model, adapter or context already differs in PyTorch, before any conversion.")
+        run.note("This backend's model, adapter or context already differs in PyTorch, before any conversion.")
 
-    explained = in_variant or try_out(inquiry, stream, [*in_float32(entry), *unoptimized(entry)])
-    with inquiry.attempt("Cannot tell the module"):
+    explained = in_variant or try_out(run, stream, [*in_float32(entry), *unoptimized(entry)])
+    with run.attempt("Cannot tell the module"):
         if target.artifact:
             raise EquivError("nothing links the tensors inside a ready-made artifact to the reference's modules")
-        inquiry.check_clock()
-        trial.with_reference(jobs.require_python, target.model or trial.case.model)
-        (place_in_variant if in_variant else place_in_conversion)(inquiry, scene, _failing(outcome))
+        run.check_clock()
+        runner.with_reference(jobs.require_python, target.model or runner.case.model)
+        place = place_in_variant if in_variant else place_in_conversion
+        place(run, entry, where, outcome.failing)
     if not explained:
-        try_out(inquiry, stream, alternatives(entry))
+        try_out(run, stream, alternatives(entry))
 
 
-def _failing(outcome: Outcome) -> list[TensorResult]:
-    return [tensor for tensor in outcome.tensors if not tensor.passed]
+def _first_bad_step(outcome: ComparisonResult) -> int:
+    return min(tensor.first_bad_step or 0 for tensor in outcome.failing)
 
 
-def _first_bad_step(outcome: Outcome) -> int:
-    return min(tensor.first_bad_step or 0 for tensor in _failing(outcome))
-
-
-def _rerun_on_reference_state(inquiry: Inquiry, entry: Entry, stream: Stream, step: int) -> range:
+def _rerun_on_reference_state(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedule, step: int) -> range:
     """Tell `step` from `drift`. Returns the steps that show the fault, at the last of them."""
-    trial = inquiry.trial
-    if step and (entry.target.state or trial.with_reference(jobs.hides_state, stream, step)):
+    runner = run.runner
+    if step and (entry.target.state or runner.with_reference(jobs.hides_state, stream, step)):
         raise EquivError("the reference hides its state, so the backend cannot be given it")
     if step and stream.recording.state:
-        forced = trial.compare(entry, trial.convert(entry), stream, own_state=False)
-        if not forced.mismatched:
-            inquiry.add(Diagnosis("drift"))
+        forced = runner.compare(entry, runner.convert(entry), stream, own_state=False)
+        if forced.verdict != "mismatch":
+            run.add(Diagnosis("drift"))
             return range(step, step + 1)
         step = _first_bad_step(forced)
-    inquiry.add(Diagnosis("step"))
+    run.add(Diagnosis("step"))
     return range(step, step + 1)

@@ -3,46 +3,41 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from equiv.case import Case, Schedule
 from equiv.diagnose.blame import describe, first_fault, stretch
-from equiv.diagnose.inquiry import Inquiry
 from equiv.diagnose.jobs import require_python
-from equiv.isolation.child import begin, counted
+from equiv.diagnose.run import DiagnosisRun
+from equiv.jobs.context import WorkerContext
+from equiv.jobs.reference.recording import live_steps, vetted
+from equiv.records.errors import NotANumber
 from equiv.records.results import Diagnosis
 from equiv.records.tensors import Array, Arrays, Step
-from equiv.trial import Trial, Workshop
-from equiv.trial.streams import NotANumber, live_steps, vetted
+from equiv.runner import CaseRunner
+from equiv.workers import begin, counted
 
 if TYPE_CHECKING:
     from equiv.diagnose.eager import Watch
 
 
-def diagnose_nan(trial: Trial, schedule: Schedule) -> Diagnosis | None:
-    inquiry = Inquiry(trial)
-    with inquiry.attempt("Cannot tell the module"):
-        inquiry.add(inquiry.trial.with_reference(_remembered, schedule))
-    return inquiry.diagnosis
+def diagnose_nan(runner: CaseRunner, schedule: Schedule) -> Diagnosis | None:
+    run = DiagnosisRun(runner)
+    with run.attempt("Cannot tell the module"):
+        find = partial(run.runner.with_reference, _find, schedule)
+        run.add(runner.once(("NaN", repr(schedule)), find))  # Every backend's item asks.
+    return run.diagnosis
 
 
-def _remembered(workshop: Workshop, schedule: Schedule) -> Diagnosis:
-    """Every backend's item asks."""
-    found: dict[str, Diagnosis] = workshop.keep("NaN", None, dict)
-    if repr(schedule) not in found:
-        found[repr(schedule)] = _find(workshop, schedule)
-    return found[repr(schedule)]
+def _find(context: WorkerContext, schedule: Schedule) -> Diagnosis:
+    from equiv.diagnose.eager import watch
 
-
-def _find(workshop: Workshop, schedule: Schedule) -> Diagnosis:
-    from equiv.diagnose.eager import private, watch
-
-    workshop = private(workshop)
-    require_python(workshop, workshop.case.model)
-    reference, case = workshop.reference, workshop.case
-    feeds = _feeds_up_to_nan(workshop, schedule)
+    require_python(context, context.case.model)
+    reference, case = context.reference, context.case
+    feeds = _feeds_up_to_nan(context, schedule)
     begin("reference", "diagnosis: looking for the first NaN")
     reference.reset()
     state: Arrays = {}
@@ -61,16 +56,16 @@ def _find(workshop: Workshop, schedule: Schedule) -> Diagnosis:
     return nan
 
 
-def _feeds_up_to_nan(workshop: Workshop, schedule: Schedule) -> list[Arrays]:
+def _feeds_up_to_nan(context: WorkerContext, schedule: Schedule) -> list[Arrays]:
     feeds = []
 
     def noted() -> Iterator[Step]:
-        for step in live_steps(workshop, schedule, allow_nan=True):
+        for step in live_steps(context, schedule, allow_nan=True):
             feeds.append(step.feed)
             yield step
 
     with suppress(NotANumber):
-        for _ in vetted(workshop.case, workshop.reference.state, noted()):
+        for _ in vetted(context.case, context.reference.state, noted()):
             pass
     return feeds
 

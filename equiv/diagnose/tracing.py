@@ -20,9 +20,8 @@ from torch import Tensor, nn
 
 from equiv.diagnose.taps import Call, Line, Side, Tap
 from equiv.reference.flat import FlatModule
+from equiv.torch_internals import MODULE_CALL, class_name, write_count
 
-CALL = "_call_impl"
-"""What `module(...)` runs: `forward`, and the hooks around it."""
 PLUMBING = tuple(f"{package}{os.sep}" for package in (Path(torch.__file__).parent, Path(__file__).parents[1]))
 
 
@@ -57,7 +56,7 @@ class Trace:
 
     def _watched(self, path: str, part: nn.Module, name: str) -> Callable[..., Any]:
         original = getattr(part, name)
-        method = "forward" if name == CALL else name
+        method = "forward" if name == MODULE_CALL else name
 
         @wraps(original)
         def watched(*args: Any, **kwargs: Any) -> Any:
@@ -80,7 +79,7 @@ class Trace:
         self._calls[path, method] += 1
         is_scripted = isinstance(part, torch.jit.ScriptModule)
         definition = None if is_scripted else _definition(getattr(type(part), method))
-        return Call(path, part._get_name(), method, number, self._current, definition, _site(), is_scripted)
+        return Call(path, class_name(part), method, number, self._current, definition, _site(), is_scripted)
 
     def _keep(self, call: Call, side: Side, tree: Any) -> None:
         tensors = list(_tensors(tree))
@@ -95,7 +94,7 @@ class Trace:
 
     def _remember(self, tensor: Tensor) -> bool:
         """Whether it has been seen with this very content. Holding on to it keeps its id unique."""
-        key = id(tensor), 0 if tensor.is_inference() else tensor._version
+        key = id(tensor), write_count(tensor)
         known = key in self._seen
         self._seen[key] = tensor
         return known
@@ -118,10 +117,10 @@ def _tensors(tree: Any) -> Iterator[Tensor]:
 
 def _methods(part: nn.Module) -> set[str]:
     if isinstance(part, torch.jit.ScriptModule):
-        return {CALL}
+        return {MODULE_CALL}
     own = [kind for kind in type(part).__mro__ if not kind.__module__.startswith("torch.")]
     names = {name for kind in own for name in vars(kind) if not name.startswith("__")}
-    return {CALL, "forward", *(name for name in names if inspect.isfunction(inspect.getattr_static(part, name)))}
+    return {MODULE_CALL, "forward", *(name for name in names if inspect.isfunction(inspect.getattr_static(part, name)))}
 
 
 @contextmanager

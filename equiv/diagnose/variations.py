@@ -5,16 +5,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from equiv.backends.registry import create
-from equiv.diagnose.inquiry import Inquiry
+from equiv.backends.named import NamedBackend
+from equiv.diagnose.run import DiagnosisRun
+from equiv.jobs.reference.recording import record
 from equiv.records.errors import EquivError
 from equiv.records.results import Cause, Diagnosis
-from equiv.trial import Entry, Stream, streams
+from equiv.stream.recording import RecordedSchedule
 
 
 @dataclass(frozen=True)
 class Variation:
-    original: Entry
+    original: NamedBackend
     changes: Mapping[str, Any]
     cause: Cause | None = None
     """What it shows if it passes."""
@@ -24,33 +25,32 @@ class Variation:
         return " and ".join(f"`{key}: {value}`" for key, value in spelt.items())
 
     @property
-    def entry(self) -> Entry:
-        return Entry(self.original.name, self.original.target.model_copy(update=self.changes))
+    def entry(self) -> NamedBackend:
+        return self.original.changed(**self.changes)
 
     @property
     def is_new(self) -> bool:
-        before, after = (create(entry.name, entry.target) for entry in (self.original, self.entry))
+        before, after = self.original.create(), self.entry.create()
         return (before.options, before.precision) != (after.options, after.precision)
 
     @property
     def keeps_artifact(self) -> bool:
         """Whether it changes only how the model is run."""
-        before, after = (create(entry.name, entry.target).conversion_key() for entry in (self.original, self.entry))
-        return before == after
+        return self.original.create().conversion_key() == self.entry.create().conversion_key()
 
 
-def in_float32(entry: Entry) -> list[Variation]:
+def in_float32(entry: NamedBackend) -> list[Variation]:
     return _worthwhile([Variation(entry, {"precision": "float32"}, "precision")])
 
 
-def unoptimized(entry: Entry) -> list[Variation]:
-    changes = create(entry.name, entry.target).unoptimized or {}
+def unoptimized(entry: NamedBackend) -> list[Variation]:
+    changes = entry.create().unoptimized or {}
     merged = {key: _joined(entry.target.options.get(key), value) for key, value in changes.items()}
     return _worthwhile([Variation(entry, merged, "optimizer")])
 
 
-def alternatives(entry: Entry) -> list[Variation]:
-    return _worthwhile([Variation(entry, changes) for changes in create(entry.name, entry.target).alternatives()])
+def alternatives(entry: NamedBackend) -> list[Variation]:
+    return _worthwhile([Variation(entry, changes) for changes in entry.create().alternatives()])
 
 
 def _joined(own: Any, change: Any) -> Any:
@@ -64,24 +64,24 @@ def _worthwhile(variations: list[Variation]) -> list[Variation]:
     return [v for v in variations if v.is_new and (v.keeps_artifact or not v.original.target.artifact)]
 
 
-def try_out(inquiry: Inquiry, stream: Stream, variations: Iterable[Variation]) -> bool:
+def try_out(run: DiagnosisRun, stream: RecordedSchedule, variations: Iterable[Variation]) -> bool:
     """Whether one of them passes. The first that does becomes advice."""
     for variation in variations:
-        with inquiry.attempt(f"No result with {variation}"):
-            if _passes(inquiry, stream, variation):
-                inquiry.add(Diagnosis(variation.cause, advice=(f"this schedule passes with {variation}",)))
+        with run.attempt(f"No result with {variation}"):
+            if _passes(run, stream, variation):
+                run.add(Diagnosis(variation.cause, advice=(f"this schedule passes with {variation}",)))
                 return True
-            inquiry.note(f"It also differs with {variation}.")
+            run.note(f"It also differs with {variation}.")
     return False
 
 
-def _passes(inquiry: Inquiry, stream: Stream, variation: Variation) -> bool:
-    inquiry.check_clock()
-    converted = inquiry.trial.convert(variation.original if variation.keeps_artifact else variation.entry)
+def _passes(run: DiagnosisRun, stream: RecordedSchedule, variation: Variation) -> bool:
+    run.check_clock()
+    converted = run.runner.convert(variation.original if variation.keeps_artifact else variation.entry)
     precision = variation.entry.target.precision
     if precision not in next(iter(stream.recording)).floors:  # The search calibrates only the entry's own.
-        stream = inquiry.trial.with_reference(streams.record, stream.schedule, [precision])
-    outcome = inquiry.trial.compare(variation.entry, converted, stream)
-    if outcome.unjudged and not outcome.mismatched:
+        stream = run.runner.with_reference(record, stream.schedule, [precision])
+    outcome = run.runner.compare(variation.entry, converted, stream)
+    if outcome.verdict == "unjudged":
         raise EquivError(outcome.unjudged[0])
-    return outcome.passed
+    return outcome.verdict == "pass"

@@ -78,7 +78,7 @@ class _Canvas:
 @dataclass(frozen=True)
 class Kind:
     words: str
-    paint: Callable[[_Canvas], Array | float]
+    generate: Callable[[_Canvas], Array | float]
     levels: tuple[float, ...] = (1,)
     needs_shape: bool = True
 
@@ -145,13 +145,13 @@ def patterns_for(domain: Domain, half: bool = False) -> list[Pattern]:
     return patterns
 
 
-def paint(domain: Domain, pattern: Pattern, count: int) -> Array:
+def generate(domain: Domain, pattern: Pattern, count: int) -> Array:
     """So many items of the signal, along the first axis."""
     stop = pattern.start + count
     if pattern.kind == "declared" and domain.recorded is not None:
         return np.asarray(domain.recorded[np.arange(pattern.start, stop) % len(domain.recorded)])
     canvas = _Canvas(domain, pattern, (stop, *(domain.item or ())))
-    values = KINDS[domain.family].get(pattern.kind, _NOISE).paint(canvas)
+    values = KINDS[domain.family].get(pattern.kind, _NOISE).generate(canvas)
     if domain.family == "real":
         values = np.clip(values, domain.low, domain.high)
     return np.broadcast_to(values, canvas.shape)[pattern.start :].astype(domain.dtype)

@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from safetensors.numpy import save
 
-from equiv.backends import registry
-from equiv.case import Case, Schedule, Source, relative_name
+from equiv.backends.named import NamedBackend
+from equiv.case import Case, Schedule, Source, dialect, relative_name
+from equiv.explore.serializing import CaseSerializer
 from equiv.explore.space import with_schedule
-from equiv.explore.spelling import Spelling
 from equiv.records.tensors import Arrays
-from equiv.trial import Entry
 
 FOUND = "found"
 MAX_INLINE = 4096
@@ -25,22 +23,22 @@ MAX_INLINE = 4096
 WIDTH = 120
 
 
-def write(folder: Path, case: Case, entry: Entry, schedule: Schedule, longest: int, summary: str) -> Path:
+def write(folder: Path, case: Case, entry: NamedBackend, schedule: Schedule, longest: int, summary: str) -> Path:
     """`longest` is the number of steps of the case's longest schedule."""
     assert case.path
     path, data_file = _paths(folder, case, entry)
-    spelling = Spelling(case, case.path, folder)
+    serializer = CaseSerializer(case, case.path, folder)
     stored = _to_store(schedule)
     if stored:
         schedule = schedule.model_copy(update={"inputs": schedule.inputs | dict.fromkeys(stored, Source())})
-    schedules = spelling.plain(with_schedule(case, FOUND, schedule))
+    schedules = serializer.plain(with_schedule(case, FOUND, schedule))
     name = list(schedules)[-1]
     for input_name in stored:
         schedules[name]["inputs"][input_name] = {"file": data_file.name}
 
-    content = spelling.plain(case.model_copy(update={"backends": {}}))
+    content = serializer.plain(case.model_copy(update={"backends": {}}))
     content = {key: value for key, value in content.items() if key not in ("schedules", "backends", "explore", "whole")}
-    content |= {"backends": _backends(case, entry, spelling), **_limits(case, longest), "schedules": schedules}
+    content |= {"backends": _backends(case, entry, serializer), **_limits(case, longest), "schedules": schedules}
     company = f", together with {data_file.name}" if stored else ""
     paragraphs = [
         f"The search of {case.name} on {entry.name} wrote this. {summary}",
@@ -55,18 +53,17 @@ def write(folder: Path, case: Case, entry: Entry, schedule: Schedule, longest: i
     remove(folder, case, entry)
     if stored:
         data_file.write_bytes(save(stored))
-    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=WIDTH, allow_unicode=True)
-    path.write_text(comment + text, encoding="utf-8")
+    path.write_text(comment + dialect.dump(content, WIDTH), encoding="utf-8")
     return path
 
 
-def remove(folder: Path, case: Case, entry: Entry) -> None:
+def remove(folder: Path, case: Case, entry: NamedBackend) -> None:
     for path in _paths(folder, case, entry):
         with suppress(OSError):
             path.unlink()
 
 
-def _paths(folder: Path, case: Case, entry: Entry) -> tuple[Path, Path]:
+def _paths(folder: Path, case: Case, entry: NamedBackend) -> tuple[Path, Path]:
     """The digest tells apart cases of one name in two folders, and names that differ only in what is left out."""
     words = re.sub(r"\.case\.ya?ml$", "", Path(case.name).name, flags=re.I), entry.name
     digest = hashlib.sha256(ascii((case.name, entry.name)).encode()).hexdigest()[:6]
@@ -80,12 +77,12 @@ def _to_store(schedule: Schedule) -> Arrays:
     return {name: np.array(values, order="C") for name, values in arrays.items()} if is_large else {}
 
 
-def _backends(case: Case, entry: Entry, spelling: Spelling) -> dict[str, Any]:
+def _backends(case: Case, entry: NamedBackend, serializer: CaseSerializer) -> dict[str, Any]:
     # Only the backend knows which of its options are paths.
-    keys = spelling.plain(entry.target) | spelling.plain(registry.create(entry.name, entry.target).options)
+    keys = serializer.plain(entry.target) | serializer.plain(entry.create().options)
     keys.pop("xfail", None)
     reference = case.backends["torch"]
-    own = {"torch": {"tolerance": spelling.plain(reference.tolerance)}} if reference.tolerance else {}
+    own = {"torch": {"tolerance": serializer.plain(reference.tolerance)}} if reference.tolerance else {}
     return own | {entry.name: keys}
 
 
@@ -96,14 +93,3 @@ def _limits(case: Case, longest: int) -> dict[str, Any]:
         return {}
     chunk = {"chunk": list(limits.chunk)} if limits.chunk else {}
     return {"explore": chunk | {"steps": limits.steps or longest, "examples": 0}}
-
-
-class _Dumper(yaml.SafeDumper):
-    """PyYAML writes YAML 1.1, where `1e5` needs no quotes to be text."""
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        is_word = re.fullmatch(r"[A-Za-z_][\w.-]*", text) and text.lower() not in ("true", "false", "null")
-        return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_word else '"')
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)

@@ -10,14 +10,20 @@ from pathlib import Path
 
 import hypothesis
 
+from equiv.backends.named import NamedBackend
 from equiv.case import Explore
+from equiv.compare import ComparisonResult
 from equiv.explore import reproducer, strategies
-from equiv.explore.attempts import Attempt, Bench, Obstacle
+from equiv.explore.attempts import Attempt, ExampleRunner
 from equiv.explore.shrinking import shrink
 from equiv.explore.space import Example, Space, spaces
 from equiv.explore.sweep import sweep
+from equiv.explore.usable import DiscardReason
+from equiv.jobs.reference.recording import record
+from equiv.jobs.runtime.comparing import Converted
 from equiv.records.errors import StageError
-from equiv.trial import Converted, Entry, Outcome, Stream, Trial
+from equiv.runner import CaseRunner
+from equiv.stream.recording import RecordedSchedule
 
 SWEEP_SHARE = 0.8
 LEAST_JUDGED = 0.2
@@ -26,38 +32,41 @@ SHRINK_SECONDS = 60
 
 @dataclass(frozen=True)
 class Finding:
-    outcome: Outcome
+    outcome: ComparisonResult
     """That of the shrunk failure or, on a pass, of the example that came nearest to its limit."""
     steps: int
     summary: str
-    stream: Stream | None = None
+    stream: RecordedSchedule | None = None
     error: StageError | None = None
     reproducer: Path | None = None
 
 
 def search(
-    trial: Trial,
-    entry: Entry,
+    runner: CaseRunner,
+    entry: NamedBackend,
     converted: Converted,
     examples: int | None = None,
     seed: int | None = None,
     reproducers: Path | None = None,
 ) -> Finding:
     """Raises `StageError` if too few examples can be judged for a pass to mean anything."""
-    case, limits = trial.case, trial.case.explore or Explore()
+    case, limits = runner.case, runner.case.explore or Explore()
     seed = limits.seed if seed is None else seed
     count = examples or limits.examples or Explore().examples
-    planned = plan(spaces(case, half=entry.target.precision == "float16"), count, seed)
-    bench, tally = Bench(trial, entry, converted), _Tally()
+    half = entry.target.precision == "float16"
+    # Backends that are given the very same examples share their calibration.
+    planned = runner.once(("examples", half, count, seed), lambda: plan(spaces(case, half), count, seed))
+    example_runner, tally = ExampleRunner(runner, entry, converted), _Tally()
     for number, example in enumerate(planned, 1):
-        trial.settings.progress(f"searching, example {number} of {len(planned)}")
-        attempt = _confirmed(bench, bench.attempt(example, thorough=False))
+        example_runner.status = f"searching, example {number} of {len(planned)}"
+        attempt = _confirmed(example_runner, example_runner.attempt(example, thorough=False))
         if attempt.failed:
-            failure, remark = _settle(trial, entry, bench, attempt)
+            example_runner.status = f"shrinking example {number}"
+            failure, remark = _settle(runner, entry, example_runner, attempt)
             summary = f"Example {number} of {len(planned)} failed (seed {seed}). {remark}"
-            stream = bench.record(failure.example, thorough=True)
+            stream = runner.with_reference(record, failure.example.schedule(), [entry.target.precision])
             found = Finding(failure.outcome, stream.recording.steps, summary, stream, failure.error)
-            return _written(found, trial, entry, stream, reproducers)
+            return _written(found, runner, entry, stream, reproducers)
         tally.add(attempt)
     found = tally.finding(seed)
     if reproducers:
@@ -95,33 +104,37 @@ def _drawn(among: Sequence[Space], count: int, seed: int) -> list[Example]:
     return drawn[::-1]  # Hypothesis starts with its simplest, which the sweep has covered.
 
 
-def _confirmed(bench: Bench, quick: Attempt) -> Attempt:
+def _confirmed(example_runner: ExampleRunner, quick: Attempt) -> Attempt:
     """The quick calibration may have come out narrow by luck. But a failure that comes and goes is the backend's."""
     if quick.error or not quick.failed:
         return quick
-    thorough = bench.attempt(quick.example, thorough=True)
-    return thorough if thorough.failed or bench.attempt(quick.example, thorough=False).failed else quick
+    thorough = example_runner.attempt(quick.example, thorough=True)
+    return thorough if thorough.failed or example_runner.attempt(quick.example, thorough=False).failed else quick
 
 
-def _settle(trial: Trial, entry: Entry, bench: Bench, first: Attempt) -> tuple[Attempt, str]:
+def _settle(
+    runner: CaseRunner, entry: NamedBackend, example_runner: ExampleRunner, first: Attempt
+) -> tuple[Attempt, str]:
     """The failure to report, and what to say of it."""
-    attempt = partial(bench.attempt, thorough=True)
-    failure, finished = shrink(first, attempt, min(SHRINK_SECONDS, trial.settings.timeout))
+    attempt = partial(example_runner.attempt, thorough=True)
+    failure, finished = shrink(first, attempt, min(SHRINK_SECONDS, runner.settings.timeout))
     lead = "Shrunk, it is" if finished else "Shrinking stopped at its limit, with"
     remark = f"{lead} {failure.example.describe()}."
-    if failure.seconds < trial.settings.timeout:
-        trial.retire_runtime(entry)
+    if failure.seconds < runner.settings.timeout:
+        runner.retire_runtime()
         if not attempt(failure.example).failed:
             remark += " It did not fail again in a fresh process, so it depends on chance or on earlier streams."
     return failure, remark
 
 
-def _written(found: Finding, trial: Trial, entry: Entry, stream: Stream, folder: Path | None) -> Finding:
-    if folder is None or trial.case.path is None:
+def _written(
+    found: Finding, runner: CaseRunner, entry: NamedBackend, stream: RecordedSchedule, folder: Path | None
+) -> Finding:
+    if folder is None or runner.case.path is None:
         return found
-    longest = max(own.recording.steps for own in trial.streams())
+    longest = max(own.recording.steps for own in runner.streams())
     try:
-        path = reproducer.write(folder, trial.case, entry, stream.schedule, longest, found.summary)
+        path = reproducer.write(folder, runner.case, entry, stream.schedule, longest, found.summary)
     except OSError as error:
         return replace(found, summary=f"{found.summary}\nNo reproducer could be written: {error}")
     return replace(found, reproducer=path)
@@ -133,7 +146,7 @@ class _Tally:
     def __init__(self) -> None:
         self._nearest: Attempt | None = None
         self._judged = self._cut = 0
-        self._discards: list[Obstacle] = []
+        self._discards: list[DiscardReason] = []
 
     def add(self, attempt: Attempt) -> None:
         if attempt.obstacle and attempt.discarded:

@@ -12,7 +12,7 @@ import numpy as np
 
 from equiv.case import Case, Explore, Schedule, Source
 from equiv.explore.domains import Domain, domain_of
-from equiv.explore.patterns import Pattern, describe, paint, patterns_for
+from equiv.explore.patterns import Pattern, describe, generate, patterns_for
 from equiv.records.errors import EquivError
 from equiv.stream.inputs import Inputs
 
@@ -168,7 +168,7 @@ class Example:
         }
 
     def _source(self, domain: Domain, pattern: Pattern) -> Source:
-        values = paint(domain, pattern, self._count(domain))
+        values = generate(domain, pattern, self._count(domain))
         low, high = values.min().item(), values.max().item()
         if low == high:
             return Source(constant=low)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from equiv.case import Case, Schedule, Tensor
 from equiv.explore.domains import Domain, domain_of
-from equiv.explore.patterns import Pattern, paint, patterns_for
+from equiv.explore.patterns import Pattern, generate, patterns_for
 from equiv.explore.space import Example, Space, spaces, with_schedule
 from equiv.explore.sweep import SEEDS
 from equiv.records.errors import CaseError
@@ -36,7 +36,7 @@ def arrays(
         raise CaseError(f"an array of shape {list(shape)} has no values to draw")
     count = shape[0] if shape else 1
     patterns = _patterns(domain, patterns_for(domain)[1:], count)
-    return patterns.map(lambda pattern: paint(domain, pattern, count).reshape(shape))
+    return patterns.map(lambda pattern: generate(domain, pattern, count).reshape(shape))
 
 
 def chunks(least: int, greatest: int, steps: int = 32) -> st.SearchStrategy[tuple[int, ...]]:

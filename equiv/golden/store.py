@@ -8,16 +8,12 @@ from typing import Any
 
 from equiv.golden import container
 from equiv.golden.container import Container, Damaged
-from equiv.records.errors import EquivError, StageError
+from equiv.records.errors import GoldenIsProtected, GoldenNeedsUpdate, LfsPointer, StageError
 from equiv.records.tensors import Arrays, Step
 from equiv.stream.files import refuse_lfs_pointer
 
 FORMAT = "pytest-equiv golden"
 FORMAT_VERSION = 1
-
-
-class NewerFormat(StageError):
-    """Never overwritten: a newer release wrote it, and someone relies on it."""
 
 
 @dataclass(frozen=True)
@@ -36,25 +32,24 @@ class Golden:
     """Iterating gives its steps. Their `expected` has the outputs and, at the last step, the state."""
 
     def __init__(self, path: Path, shown_as: str) -> None:
+        self.shown_as = shown_as
         if not path.is_file():
-            raise StageError("golden", f"the golden {shown_as} is missing")
+            raise GoldenNeedsUpdate.because(shown_as, "is missing")
         try:
             refuse_lfs_pointer(path)
             self._container = Container(path)
             self.header = self._read_header(shown_as)
-        except NewerFormat:
-            raise
-        except EquivError as error:
-            raise StageError("golden", f"the golden {error}") from None
+        except LfsPointer as error:
+            raise GoldenIsProtected("golden", f"the golden {error}") from None
         except Damaged as error:
-            raise StageError("golden", f"the golden {shown_as} {error}; restore it from git") from None
+            raise GoldenNeedsUpdate.because(shown_as, str(error), "restore it from git") from None
 
     def _read_header(self, shown_as: str) -> Header:
         metadata = self._container.metadata
         version = str(metadata.get("format_version"))
         if version.isdecimal() and int(version[:9]) > FORMAT_VERSION:
             problem = f"has the newer format {version}, and this release reads {FORMAT_VERSION}; upgrade pytest-equiv"
-            raise NewerFormat("golden", f"the golden {shown_as} {problem}")
+            raise GoldenIsProtected("golden", f"the golden {shown_as} {problem}")
         self._container.verify()
         return Header(**json.loads(metadata["header"]))
 

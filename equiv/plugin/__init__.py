@@ -37,12 +37,24 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if not file_path.name.lower().endswith(SUFFIXES):
         return None
     if not parent.config.option.collectonly:
-        from equiv.isolation.workers import reference_worker
+        from equiv.workers import TORCH_IMPORTS, prepare
 
-        reference_worker()  # It imports torch while collection goes on.
+        prepare(TORCH_IMPORTS)  # They go on while collection does.
     from equiv.plugin.items import CaseFile
 
     return CaseFile.from_parent(parent, path=file_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(
+    collector: pytest.Collector,
+) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    report = yield
+    vars(report).update(getattr(collector, "equiv_fields", {}))
+    if backends := getattr(report, "equiv_backends", None):
+        # xdist's controller hears of a collection only if it fails, or by way of this.
+        getattr(collector.config, "workeroutput", {}).setdefault("equiv_backends", []).extend(backends)
+    return report
 
 
 @pytest.hookimpl(wrapper=True)
@@ -61,6 +73,7 @@ class _Lookout:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._recorder: Recorder | None = None
+        self._bad_case_files = 0
 
     def _record(self) -> "Recorder":
         if self._recorder is None:
@@ -75,8 +88,23 @@ class _Lookout:
             self._record()
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed and report.nodeid.lower().endswith(SUFFIXES):
+        if hasattr(report, "equiv_line"):
+            self._bad_case_files += 1
             self._record().add_unreadable(report)
+        self._note_backends(getattr(report, "equiv_backends", []))
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: object) -> None:
+        self._note_backends(getattr(node, "workeroutput", {}).get("equiv_backends", []))
+
+    def _note_backends(self, names: list[str]) -> None:
+        if names and options.value(self._config, "backend"):  # A misspelt one may leave no item to record.
+            self._record().add_backends(names)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        # A bad case file fails the run, but need not keep the others from running. Any other error stops it as usual.
+        if 0 < self._bad_case_files == session.testsfailed:
+            self._config.option.continue_on_collection_errors = True
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.nodeid.partition("::")[0].lower().endswith(SUFFIXES) or hasattr(report, "equiv_result"):

@@ -6,23 +6,31 @@ import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from uuid import uuid4
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from equiv.backends import registry
+from equiv.backends.named import NamedBackend
 from equiv.case import EXPLORE, Case, load_case
+from equiv.case.loading import error_at
 from equiv.plugin import options
-from equiv.plugin.progress import StatusLine
 from equiv.records.errors import CaseError
 from equiv.records.results import Result
 
-_RUN = pytest.StashKey[str]()
+if TYPE_CHECKING:
+    from equiv.plugin.checkers import Checkers
+
+_CHECKERS: "pytest.StashKey[Checkers]" = pytest.StashKey()
 
 
 class CaseFile(pytest.File):
     case: Case
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.equiv_fields: dict[str, Any] = {}
+        """Goes onto the collection's report."""
 
     def collect(self) -> Iterator["CaseItem"]:
         try:
@@ -30,53 +38,41 @@ class CaseFile(pytest.File):
             registry.validate(self.case)
             self._refuse_twin()
         except CaseError as error:
-            # One bad case file fails the run, but need not keep the others from running.
-            self.config.option.continue_on_collection_errors = True
+            self.equiv_fields = {"equiv_line": error.line}
             raise self.CollectError(str(error)) from None
-        selected = options.backends(self.config, "backend")
+        entries = [NamedBackend.of(self.case, name) for name in self.case.backends]
+        self.equiv_fields = {"equiv_backends": [entry.name.lower() for entry in entries]}
+        selected = set(options.backends(self.config, "backend"))
         explores = (self.case.explore and self.case.explore.examples) or options.value(self.config, "explore")
-        for name, target in self.case.backends.items():
-            kind = registry.kind_of(name, target)
-            if selected and not {name.lower(), kind} & set(selected):
+        for entry in entries:
+            if selected and selected.isdisjoint(_words_for(entry)):
                 continue
-            searched = explores and not (kind == "torch" and target.is_plain)
-            for schedule in [*self.case.schedules, *([EXPLORE] if searched else [])]:
-                yield CaseItem.from_parent(self, name=f"{name}[{schedule}]", backend=name, schedule=schedule)
+            search = [EXPLORE] if explores and not entry.is_reference else []
+            for schedule in [*self.case.schedules, *search]:
+                name = f"{entry.name}[{schedule}]"
+                # Left to itself, pytest 9.2 builds an id that is unequal to the same one read back for --lf.
+                nodeid = f"{self.nodeid}::{name}"
+                yield CaseItem.from_parent(self, name=name, nodeid=nodeid, backend=entry.name, schedule=schedule)
 
     def _refuse_twin(self) -> None:
         twin = self.path.with_suffix(".yaml")
         if self.path.suffix == ".yml" and twin.exists():
-            raise CaseError(f"{self.case.name}:1: it would share its goldens with {twin.name}; rename one of them")
+            raise error_at(self.case.name, 1, f"it would share its goldens with {twin.name}; rename one of them")
 
-    def setup(self) -> None:
-        from equiv.checking import Checker
-        from equiv.isolation.cache import Cache
-        from equiv.report import html
-        from equiv.trial import Settings, Trial
+    def teardown(self) -> None:
+        if _CHECKERS in self.session.stash:
+            self.session.stash[_CHECKERS].close(self)
 
-        config = self.config
-        cache = None
-        if hasattr(config, "cache"):
-            run = getattr(config, "workerinput", {}).get("testrunuid") or config.stash.setdefault(_RUN, uuid4().hex)
-            size = int(options.number(config, "cache-size") * 2**30)
-            cache = Cache(config.cache.mkdir("equiv"), size, run if options.value(config, "no-cache") else None)
-        self.status = StatusLine(config)
-        update = config.getoption("equiv_update")
-        settings = Settings(
-            options.folder(config, "golden"), update, options.number(config, "timeout"), cache, self.status
-        )
-        self.checker = Checker(
-            Trial(self.case, settings),
-            diagnose=not options.value(config, "no-diagnosis"),
-            examples=options.number(config, "explore", whole=True),
-            search_seed=options.number(config, "seed", whole=True, least=0),
-            reproducers=options.folder(config, "report") / options.REPRODUCERS,
-        )
-        self.addfinalizer(self.checker.trial.close)
-        if not hasattr(config, "workerinput"):  # An xdist worker has no idle core, and may never get these items.
-            mine = (item for item in self.session.items if isinstance(item, CaseItem) and item.parent is self)
-            self.checker.warm_up({item.backend for item in mine})
-            html.template()  # Compiling it costs nothing now, while the workers start.
+    def command(self, selector: str, *flags: str, searches: bool = False) -> str:
+        """A command line that runs this file, or an item of it, as this run does."""
+        config, here = self.config, self.config.invocation_params.dir
+        path = self.path.relative_to(here).as_posix() if self.path.is_relative_to(here) else str(self.path)
+        words = ["pytest", f"./{path}{selector}" if path.startswith(("-", "@")) else path + selector, *flags]
+        if config.option.rootdir or not self.path.is_relative_to(here):
+            words.append(f"--rootdir={config.rootpath}")
+        kept = ["golden", "timeout", *(["explore", "seed"] if searches else [])]
+        words += [f"--equiv-{name}={given}" for name in kept if (given := options.flag(config, name)) is not None]
+        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 class CaseItem(pytest.Item):
@@ -86,20 +82,27 @@ class CaseItem(pytest.Item):
         super().__init__(**kwargs)
         self.backend = backend
         self.schedule = schedule
-        self.kind = registry.kind_of(backend, self.parent.case.backends[backend])
         self.equiv_fields: dict[str, str] = {}
         """Goes onto the test report, which is all that reaches xdist's controller."""
         self.add_marker("equiv")
 
     def runtest(self) -> None:
-        from equiv.report import junit, store, terminal
+        from equiv.plugin import checkers as running
+        from equiv.report import html, junit, store, terminal
 
+        if _CHECKERS not in self.session.stash:
+            self.session.stash[_CHECKERS] = running.Checkers(self.session)
+        checkers = self.session.stash[_CHECKERS]
+        checker = checkers.for_item(self)
+        if not hasattr(self.config, "workerinput"):
+            html.template()  # Compiling it costs nothing now, while the workers start.
         try:
-            result = self.parent.checker.check(self.backend, self.schedule)
+            result = checker.check(self.backend, self.schedule)
         finally:
-            self.parent.status.clear()
-        result = self._for_this_run(result)
-        self.equiv_fields = {"equiv_result": store.dump_result(result), "equiv_kind": self.kind}
+            checkers.status.clear()
+        entry = NamedBackend.of(self.parent.case, self.backend)
+        result = self._for_this_run(result, entry)
+        self.equiv_fields = {"equiv_result": store.dump_result(result), "equiv_kind": entry.kind}
         self.user_properties += junit.properties(result)
         if result.verdict == "skipped":
             raise pytest.skip.Exception(result.message, _use_item_location=True)
@@ -108,29 +111,19 @@ class CaseItem(pytest.Item):
         if result.failed:
             pytest.fail(terminal.failure(result), pytrace=False)
 
-    def _for_this_run(self, result: Result) -> Result:
+    def _for_this_run(self, result: Result, entry: NamedBackend) -> Result:
         """Add what depends on the command line."""
-        result = replace(result, rerun=self._command(f"::{self.name}"))
-        if result.verdict == "skipped" and {self.backend.lower(), self.kind} & set(
-            options.backends(self.config, "require")
-        ):
+        result = replace(result, rerun=self.parent.command(f"::{self.name}", searches=self.schedule == EXPLORE))
+        is_required = not _words_for(entry).isdisjoint(options.backends(self.config, "require"))
+        if result.verdict == "skipped" and is_required:
             message = f"{self.backend} is required, but cannot run here: {result.message}"
             return replace(result, verdict="error", stage="load", message=message)
-        moved = result.verdict == "mismatch" and self.name.startswith("torch[") and "from the golden" in result.message
-        if (result.stage == "golden" and "upgrade" not in result.message) or moved:
-            lead = "If the change is meant, write the golden again" if moved else "To write it"
-            return replace(result, message=f"{result.message}\n{lead}: {self._command('', '--equiv-update')}")
         return result
-
-    def _command(self, selector: str, *flags: str) -> str:
-        config, here = self.config, self.config.invocation_params.dir
-        path = self.path.relative_to(here).as_posix() if self.path.is_relative_to(here) else str(self.path)
-        words = ["pytest", f"./{path}{selector}" if path.startswith(("-", "@")) else path + selector, *flags]
-        if config.option.rootdir or not self.path.is_relative_to(here):
-            words.append(f"--rootdir={config.rootpath}")
-        kept = ["golden", "timeout", *(["explore", "seed"] if self.schedule == EXPLORE else [])]
-        words += [f"--equiv-{name}={given}" for name in kept if (given := options.flag(config, name)) is not None]
-        return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.name} in {self.parent.case.name}"
+
+
+def _words_for(entry: NamedBackend) -> set[str]:
+    """What a flag may call it."""
+    return {entry.name.lower(), entry.kind}

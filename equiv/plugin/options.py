@@ -20,6 +20,7 @@ _VALUES = {
     "explore": ("N", "", "search every case with N examples"),
     "seed": ("N", "", "vary the search"),
     "timeout": ("SECONDS", "600", "limit for one conversion or one run"),
+    "jobs": ("N", "", "convert this many models at once (default: one for each core, up to 8)"),
     "cache-size": ("GIB", "4", "limit for the cache of converted models"),
     "golden": ("DIR", "golden", "folder of goldens"),
     "report": ("DIR", "reports", "folder for results and reports"),
@@ -81,5 +82,6 @@ def folder(config: pytest.Config, name: str) -> Path:
 def validate(config: pytest.Config) -> None:
     number(config, "explore", whole=True, least=1)
     number(config, "seed", whole=True, least=0)
+    number(config, "jobs", whole=True, least=1)
     number(config, "timeout")
     number(config, "cache-size")

@@ -1,6 +1,5 @@
 """Gathering a run's results from its test reports, then writing and showing them."""
 
-import re
 from typing import TYPE_CHECKING
 
 import pytest
@@ -9,9 +8,9 @@ from equiv import golden, report
 from equiv.backends.registry import installed
 from equiv.case import relative_name
 from equiv.case.schema import BUILT_IN_BACKENDS
-from equiv.checking.checker import PLATFORM
 from equiv.plugin import options
 from equiv.records.errors import EquivError, suggest
+from equiv.records.platforms import PLATFORM
 from equiv.records.results import Result, Run
 from equiv.report import github, store, terminal
 
@@ -24,6 +23,7 @@ class Recorder:
         self._config = config
         self._results: dict[str, Result] = {}
         self._ran: set[str] = set()
+        self._known = set(installed())
         self._run: Run | None = None
 
     def add(self, test: pytest.TestReport) -> None:
@@ -38,17 +38,19 @@ class Recorder:
             stage = None if test.skipped else "run"
             self._results[test.nodeid] = Result(case, backend, schedule, verdict, stage, message, platform=PLATFORM)  # type: ignore[arg-type]
 
+    def add_backends(self, names: list[str]) -> None:
+        """These are in some case file, whether or not their items run."""
+        self._known.update(names)
+
     def add_unreadable(self, collection: pytest.CollectReport) -> None:
-        message = collection.longreprtext
-        line = re.search(r":(\d+): ", message)
         self._results[collection.nodeid] = Result(
             collection.nodeid,
             "torch",
             "case file",
             "error",
             "reference",
-            message,
-            line=line and int(line[1]),
+            collection.longreprtext,
+            line=collection.equiv_line,
             platform=PLATFORM,
         )
 
@@ -59,7 +61,7 @@ class Recorder:
         partial = bool(session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail or session.shouldstop)
         absent = [] if partial else [name for name in options.backends(config, "require") if name not in self._ran]
         problems = [f"the backend '{name}' is required, but no item ran on it" for name in absent]
-        problems += _misspelt([name for name in options.backends(config, "backend") if name not in self._ran])
+        problems += self._misspelt_backends()
         stale = golden.unused(config.rootpath, options.folder(config, "golden"))
         # Sorted, so that a parallel run writes what a serial one does.
         results = sorted(self._results.values(), key=_place)
@@ -72,10 +74,17 @@ class Recorder:
         if self._run.problems and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def _misspelt_backends(self) -> list[str]:
+        source = "--equiv-backend" if options.flag(self._config, "backend") else "the ini key equiv_backend:"
+        unknown = [name for name in options.backends(self._config, "backend") if name not in self._known | self._ran]
+        return [f"{source} {name} selects nothing. {suggest(name, sorted(self._known))}" for name in unknown]
+
     def pytest_terminal_summary(self, terminalreporter: "TerminalReporter") -> None:
         if self._run:
             terminalreporter.section("equiv")
             terminalreporter.write_line(terminal.summary(self._run))
+            if not hasattr(self._config, "cache"):
+                terminalreporter.write_line("\nThe cache of converted models is off, since pytest's own cache is.")
             page = options.folder(self._config, "report") / "index.html"
             terminalreporter.write_line(f"\nreport: {relative_name(page, self._config.invocation_params.dir)}")
             github.publish(self._run, terminalreporter.write_line, self._config.rootpath)
@@ -84,8 +93,3 @@ class Recorder:
 def _place(result: Result) -> tuple[str, int, str, str]:
     rank = BUILT_IN_BACKENDS.index(result.backend) if result.backend in BUILT_IN_BACKENDS else len(BUILT_IN_BACKENDS)
     return result.case, rank, result.backend, result.schedule
-
-
-def _misspelt(selected: list[str]) -> list[str]:
-    unknown = [name for name in selected if name not in installed()]
-    return [f"--equiv-backend {name} selects nothing. {suggest(name, installed())}" for name in unknown]

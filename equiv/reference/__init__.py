@@ -1,5 +1,5 @@
 """Building the PyTorch model, and giving it a flat, named signature."""
 
-from equiv.reference.runner import Reference
+from equiv.reference.runner import TorchReference
 
-__all__ = ["Reference"]
+__all__ = ["TorchReference"]

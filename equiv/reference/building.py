@@ -14,10 +14,11 @@ from torch import nn
 
 from equiv.case import Case, Model
 from equiv.case.document import Keys
-from equiv.isolation.imports import resolve
 from equiv.records.errors import EquivError
 from equiv.reference import weights
 from equiv.stream.files import refuse_lfs_pointer
+from equiv.torch_internals import MODULE_MEMBERS
+from equiv.usercode import resolve
 
 
 def seed_everything(seed: int) -> None:
@@ -113,6 +114,6 @@ def snapshot(model: nn.Module) -> Callable[[], None]:
 def _shallow(attributes: dict[str, Any]) -> dict[str, Any]:
     # Hooks and submodules are left shared: those are changed on purpose, by diagnosis and calibration.
     return {
-        name: copy.copy(value) if type(value) in (list, dict) and name not in ("_modules", "_parameters") else value
+        name: copy.copy(value) if type(value) in (list, dict) and name not in MODULE_MEMBERS else value
         for name, value in attributes.items()
     }

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
 
-from equiv.isolation.imports import attribute
 from equiv.records.errors import EquivError
 from equiv.reference.building import snapshot
+from equiv.torch_internals import pytree
+from equiv.usercode import attribute
 
 KeyPath = tuple[Any, ...]
 

@@ -5,17 +5,17 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from equiv.isolation.imports import resolve
 from equiv.records.errors import EquivError, suggest
 from equiv.records.tensors import Array, Arrays
 from equiv.reference.building import located
 from equiv.reference.flat import parameters
-from equiv.reference.runner import Reference, to_numpy, to_torch
+from equiv.reference.runner import TorchReference, to_numpy, to_torch
 from equiv.stream.files import convert
 from equiv.stream.loop import Host
+from equiv.usercode import resolve
 
 
-def load_host(reference: Reference) -> Host | None:
+def load_host(reference: TorchReference) -> Host | None:
     case = reference.case
     if case.host is None:
         return None

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from equiv.case import Case
-from equiv.isolation.imports import attribute, resolve
 from equiv.records.tensors import Array, Arrays
 from equiv.reference.building import build, located, seed_everything
 from equiv.reference.flat import Calling, FlatModule, leaves, parameters, required
+from equiv.reference.provenance import weights_digest
 from equiv.stream.inputs import Inputs
+from equiv.usercode import attribute, resolve
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -30,8 +31,8 @@ def call(module: FlatModule, arguments: Iterable[Array]) -> list[Array]:
         return [to_numpy(result) for result in module(*to_torch(arguments))]
 
 
-class Reference:
-    """`outputs` is complete after the first call."""
+class TorchReference:
+    """A `Reference` that is a PyTorch model."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -69,6 +70,10 @@ class Reference:
         if len({*self.outputs, *self.state}) < len(results):
             raise self.case.mistake(("outputs",), "one of these names is already another tensor's; rename it")
         return dict(zip((*self.outputs, *self.state), results, strict=True))
+
+    def weights_digest(self) -> str:
+        self.reset()
+        return weights_digest(self.module)
 
     def _nested_state(self, sizes: Mapping[str, int]) -> Any:
         source = self.case.state

@@ -9,10 +9,10 @@ import numpy as np
 from equiv.case import Target
 from equiv.reference.building import build, located
 from equiv.reference.flat import Calling, FlatModule
-from equiv.reference.runner import Reference
+from equiv.reference.runner import TorchReference
 
 
-def variant_of(reference: Reference, name: str, target: Target, example: Mapping[str, Any]) -> FlatModule:
+def variant_of(reference: TorchReference, name: str, target: Target, example: Mapping[str, Any]) -> FlatModule:
     """`example` is its arguments in order, as the adapter gives them."""
     case, own = reference.case, reference.module
     keys = ("backends", name, "model")

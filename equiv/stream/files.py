@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from equiv.case import Tensor
-from equiv.records.errors import EquivError, suggest
+from equiv.records.errors import EquivError, LfsPointer, suggest
 from equiv.records.tensors import Array
 
 LFS_POINTER = b"version https://git-lfs"
@@ -15,7 +15,7 @@ LFS_POINTER = b"version https://git-lfs"
 def refuse_lfs_pointer(path: Path) -> None:
     with path.open("rb") as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
-            raise EquivError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
+            raise LfsPointer(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
 def stored_values(name: str, tensor: Tensor) -> Array:

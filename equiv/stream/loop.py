@@ -1,6 +1,7 @@
 """The one step loop, shared by the reference, the backends, calibration, the search and diagnosis."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Protocol
 
 from equiv.records.tensors import Arrays
@@ -31,3 +32,9 @@ def run(runner: Runner, feeds: Iterable[Arrays], host: Host | None = None) -> It
         arguments = {name: results[name] for name in runner.state if name in results} | feed
         results = runner(arguments)
         yield feed, results
+
+
+def starting_from(state: Arrays, feeds: Iterable[Arrays]) -> Iterator[Arrays]:
+    """The same feeds, with this state imposed at the first step."""
+    rest = iter(feeds)
+    return chain([next(rest) | state], rest)

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from equiv.case import Schedule
 from equiv.records.tensors import Arrays, Step
 
 
@@ -42,3 +43,11 @@ class Recording:
         for step in self:
             yield state | step.feed
             state = {name: step.expected[name] for name in self.state}
+
+
+@dataclass(frozen=True)
+class RecordedSchedule:
+    """A schedule, and what the reference did on it."""
+
+    schedule: Schedule
+    recording: Recording

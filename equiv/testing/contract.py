@@ -8,12 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 import pytest
 
-from equiv.backends.registry import backend_class, create
+from equiv.backends.named import NamedBackend
+from equiv.backends.registry import backend_class
 from equiv.case import Case
 from equiv.checking import check
+from equiv.jobs.context import WorkerContext
+from equiv.jobs.runtime.comparing import Converted
 from equiv.records.results import Result
+from equiv.runner import CaseRunner, Settings
 from equiv.stream.files import convert
-from equiv.trial import Converted, Entry, Settings, Trial, Workshop
 
 MODELS = "equiv.testing.models"
 RAGGED = {
@@ -71,12 +74,12 @@ class BackendContract:
 
     def test_a_moved_artifact_loads_and_its_results_last(self, tmp_path: Path) -> None:
         case = self.case(RAGGED)
-        entry = Entry("it", case.backends["it"])
-        with Trial(case, Settings()) as trial:
-            made = trial.convert(entry)
-            folder, *inside = made.artifact.relative_to(trial.scratch).parts
-            moved = Path(shutil.move(trial.scratch / folder, tmp_path / "ä b,c"), *inside)
-            assert trial.with_runtime(_broken_promises, entry, Converted(moved, made.graph)) == []
+        entry = NamedBackend.of(case, "it")
+        with CaseRunner(case, Settings()) as runner:
+            made = runner.convert(entry)
+            assert made.folder
+            moved = Path(shutil.move(made.folder, tmp_path / "ä b,c"), made.artifact.relative_to(made.folder))
+            assert runner.with_runtime(_broken_promises, entry, Converted(moved, made.names)) == []
 
     def test_a_file_that_is_no_model_is_an_error(self, tmp_path: Path) -> None:
         (tmp_path / "model").write_text("not a model")
@@ -84,9 +87,9 @@ class BackendContract:
         assert (result.verdict, result.stage) == ("error", "load"), result.message
 
 
-def _broken_promises(_: Workshop, entry: Entry, converted: Converted) -> list[str]:
-    signature = converted.graph.signature
-    session = create(entry.name, entry.target).load(converted.artifact, signature)
+def _broken_promises(_: WorkerContext, entry: NamedBackend, converted: Converted) -> list[str]:
+    signature = converted.names.signature
+    session = entry.create().load(converted.artifact, signature)
     session.reset()
     generator = np.random.default_rng(0)
 

@@ -13,7 +13,7 @@ from equiv.calibrate import calibrate, probes
 from equiv.case import Case
 from equiv.compare import Comparison
 from equiv.records.tensors import Step
-from equiv.reference import Reference
+from equiv.reference import TorchReference
 from equiv.stream.inputs import Inputs
 from equiv.stream.loop import run
 from equiv.stream.recording import Recording
@@ -33,20 +33,20 @@ class Calibrated:
         inputs = {"x": {"shape": (4, 64)} | (x or {})}
         self.case = Case(model=model, inputs=inputs, schedules={"only": {"steps": steps}}, **keys)
         self.precision = precision
-        reference, source = Reference(self.case), Inputs(self.case, self.case.schedules["only"])
+        reference, source = TorchReference(self.case), Inputs(self.case, self.case.schedules["only"])
         self.feeds = list(source)
         self.feeds[0] |= reference.initial_state(source)
         self.recording = Recording.write(
             folder / "steps", (Step(*x) for x in run(reference, self.feeds)), reference.state
         )
-        self.floors = list(calibrate(partial(Reference, self.case), self.recording, precision, thorough=thorough))
+        self.floors = list(calibrate(partial(TorchReference, self.case), self.recording, precision, thorough=thorough))
 
     def compare(self, other=None):
         """With another model, or with a function of the step's number and an expected tensor."""
         expected = [step.expected for step in self.recording]
         if isinstance(other, nn.Module):
             case = self.case.model_copy(update={"model": self.case.model.model_copy(update={"factory": other})})
-            actual = [results for _, results in run(Reference(case), self.feeds)]
+            actual = [results for _, results in run(TorchReference(case), self.feeds)]
         else:
             actual = [{k: other(n, y) if other else y for k, y in step.items()} for n, step in enumerate(expected)]
         comparison = Comparison(dict.fromkeys(expected[0], "output"), {}, self.precision, len(expected))
@@ -135,9 +135,9 @@ def test_floors_are_small_and_the_same_every_time(calibrated):
 
 def test_the_reference_is_left_as_it_was(calibrated):
     subject = calibrated(mlp)
-    reference = Reference(subject.case)
+    reference = TorchReference(subject.case)
     list(calibrate(lambda: reference, subject.recording, "float16"))
-    assert all(map(torch.equal, reference.module.parameters(), Reference(subject.case).module.parameters()))
+    assert all(map(torch.equal, reference.module.parameters(), TorchReference(subject.case).module.parameters()))
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])

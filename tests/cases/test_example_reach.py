@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import equiv
-from equiv.isolation import imports
-from equiv.trial.streams import live_steps
-from equiv.trial.workshop import Workshop
+from equiv.jobs.context import WorkerContext
+from equiv.jobs.reference.recording import live_steps
 
 CASES = Path(__file__).parents[2] / "cases"
 
@@ -19,11 +18,10 @@ def stream(tmp_path):
 
     def run(name, schedule):
         case = equiv.load_case(CASES / f"{name}.case.yaml")
-        workshop = Workshop(case, tmp_path)
-        return workshop.reference, list(live_steps(workshop, case.schedules[schedule]))
+        context = WorkerContext(case, tmp_path)
+        return context.reference, list(live_steps(context, case.schedules[schedule]))
 
-    yield run
-    imports.forget()
+    return run
 
 
 @pytest.mark.parametrize(

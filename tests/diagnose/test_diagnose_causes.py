@@ -3,8 +3,9 @@
 import time
 
 import equiv
-from equiv.diagnose import diagnose_error, inquiry, mismatch
-from equiv.records.errors import StageError
+from equiv.diagnose import diagnose_error, mismatch
+from equiv.diagnose.run import DiagnosisRun
+from equiv.records.errors import TimedOut
 
 IMAGE = {"x": [1, 2, 4, 4]}
 PRODUCT = {"x": [4, 4], "y": [4]}
@@ -59,7 +60,7 @@ def test_an_error_gets_advice_only_if_it_passes(failure):
 
 
 def test_nothing_is_tried_after_a_timeout():
-    assert diagnose_error(None, None, None, StageError("convert", "timed out after 1 s while converting")) is None
+    assert diagnose_error(None, None, None, TimedOut("convert", "timed out after 1 s while converting")) is None
 
 
 def test_a_fault_in_the_diagnosis_becomes_a_note(failure, model, monkeypatch):
@@ -70,14 +71,14 @@ def test_a_fault_in_the_diagnosis_becomes_a_note(failure, model, monkeypatch):
 
 
 def test_a_diagnosis_that_hangs_is_cut_short_and_the_next_check_passes(failure, model, monkeypatch):
-    watch_clock = inquiry.Inquiry._watch_clock
+    watch_clock = DiagnosisRun._watch_clock
 
     def out_of_time_while_exposing(self, activity):
         if "exposed, " in activity:
             self._started = time.monotonic() - 1000
         watch_clock(self, activity)
 
-    monkeypatch.setattr(inquiry.Inquiry, "_watch_clock", out_of_time_while_exposing)
+    monkeypatch.setattr(DiagnosisRun, "_watch_clock", out_of_time_while_exposing)
     result = failure("HangsWhenWatched")
     assert (result.verdict, result.diagnosis.cause, result.diagnosis.module) == ("mismatch", "step", None)
     assert "Cannot tell the module: the diagnosis used up its" in notes(result)

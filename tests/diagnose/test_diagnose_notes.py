@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from equiv.trial.notes import MAX_NOTES, summarise
+from equiv.export.notes import MAX_NOTES, summarise
 
 
 def checked_and_frozen(x):

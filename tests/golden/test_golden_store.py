@@ -11,8 +11,8 @@ from hypothesis.extra import numpy as arrays
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from equiv.golden import Golden, Header, NewerFormat, container
-from equiv.records.errors import StageError
+from equiv.golden import Golden, Header, container
+from equiv.records.errors import GoldenIsProtected, StageError
 from equiv.records.tensors import Step
 
 
@@ -92,7 +92,7 @@ def test_a_newer_format_says_so(path):
     with safe_open(path, "np") as file:
         metadata = file.metadata()
     save_file({"new": np.zeros(1)}, path, metadata | {"format_version": "2"})
-    with pytest.raises(NewerFormat, match="newer format 2, and this release reads 1; upgrade"):
+    with pytest.raises(GoldenIsProtected, match="newer format 2, and this release reads 1; upgrade"):
         Golden(path, "G")
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import save_model
 from torch import nn
 
 import equiv
-from equiv.reference import Reference, weights
+from equiv.reference import TorchReference, weights
 
 ONNX = "backends: {onnxruntime: {exporter: torchscript}}"
 CONV = """
@@ -48,7 +48,7 @@ def test_state_that_comes_back_in_another_key_order_is_not_swapped():
             return {"b": state["b"] + x, "a": state["a"]}
 
     case = equiv.Case(model=Swapping, inputs={"x": {"shape": [1]}}, state=lambda: dict.fromkeys("ab", torch.ones(1)))
-    results = Reference(case)({"x": np.ones(1), "state.a": np.zeros(1), "state.b": np.zeros(1)})
+    results = TorchReference(case)({"x": np.ones(1), "state.a": np.zeros(1), "state.b": np.zeros(1)})
     assert {name: values.item() for name, values in results.items()} == {"state.a": 0, "state.b": 1}
 
 

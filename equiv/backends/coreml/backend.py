@@ -1,6 +1,7 @@
 """The two backends and their options."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,6 +35,12 @@ class Converter(Backend[CoreMLOptions]):
 
     def conversion_key(self) -> object:
         return self.options.deployment_target, self.options.optimize, self.precision
+
+    def converter_imports(self) -> Sequence[str]:
+        return ("coremltools",)
+
+    def runtime_imports(self) -> Sequence[str]:
+        return "torch", "coremltools"
 
     def convert(self, program: Program, directory: Path) -> Path:
         import_quietly()

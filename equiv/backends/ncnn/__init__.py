@@ -7,9 +7,9 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from equiv.backends.contract import Backend, Program, Session
+from equiv.cache import file_digest
 from equiv.case.fields import Code, FilePath, Size, TensorName
 from equiv.case.schema import OneOrMore
-from equiv.isolation.cache import file_digest
 from equiv.records.spec import Spec
 from equiv.records.tensors import Signature
 

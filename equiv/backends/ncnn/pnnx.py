@@ -16,8 +16,8 @@ from torch import nn
 
 from equiv.backends.contract import Program
 from equiv.backends.ncnn.graph import batch_axes
-from equiv.isolation.workers import ending
 from equiv.records.errors import EquivError
+from equiv.workers import ending
 
 PARAM, WEIGHTS, SCRIPT = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
 COMPLAINT = re.compile(r"not supported|unsupported|not exists|ignore|fallback|unknown|failed|unexpected", re.I)
@@ -72,5 +72,5 @@ def _run(program: Program, work: Path, binary: Path, arguments: Sequence[str]) -
     if done.returncode or not (work / PARAM).is_file():
         how = ending(done.returncode) if done.returncode else "wrote no model"
         lines = [line for line in done.stderr.splitlines() if line.strip() and not line.startswith("frame #")]
-        raise EquivError("\n".join([f"pnnx {how}. The end of its output:", *lines[-12:]]))
+        raise EquivError("\n".join([f"pnnx {how}.", "The end of its output:", *lines[-12:]]))
     return done.stderr

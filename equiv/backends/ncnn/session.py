@@ -13,9 +13,9 @@ from equiv.backends.contract import Declared, Session
 from equiv.backends.ncnn import graph
 from equiv.backends.ncnn.graph import NO_BATCH
 from equiv.case.fields import Symbol
-from equiv.isolation.imports import resolve
-from equiv.records.errors import EquivError, suggest
+from equiv.records.errors import CaseError, EquivError, suggest
 from equiv.records.tensors import Array, Arrays, Port, Signature, next_name
+from equiv.usercode import resolve
 
 
 class NcnnSession(Session):
@@ -39,7 +39,7 @@ class NcnnSession(Session):
 
         listed = graph.batch_axes(param.with_name(param.stem.removesuffix(".ncnn") + "_ncnn.py"))
         for name in stated_axes.keys() - {*self._in, *self._out}:
-            raise EquivError(f"batch_axes: there is no tensor '{name}'. {suggest(name, [*self._in, *self._out])}")
+            raise CaseError(f"batch_axes: there is no tensor '{name}'. {suggest(name, [*self._in, *self._out])}")
         stated = {name: NO_BATCH if axis is None else axis for name, axis in stated_axes.items()}
         shapes = {port.name: port.shape for port in signature.inputs}
         self._in_axes = {
@@ -94,7 +94,7 @@ def _load(
     known = [name for name in dir(net.opt) if not name.startswith("_")]
     for name, value in settings.items():  # Changing these after loading crashes.
         if name not in known:
-            raise EquivError(f"options: ncnn has no '{name}'. {suggest(name, known)}")
+            raise CaseError(f"options: ncnn has no '{name}'. {suggest(name, known)}")
         setattr(net.opt, name, value)
     if net.opt.use_vulkan_compute and not ncnn.get_gpu_count():
         raise EquivError("options: 'use_vulkan_compute' is set, and there is no Vulkan device")

@@ -5,6 +5,7 @@ import re
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,16 +14,16 @@ import yaml
 from pydantic import ValidationError
 
 import equiv
-from equiv.case import Case, Tensor, is_case_file, load_case
+from equiv.case import Case, Tensor, dialect, is_case_file, load_case
 from equiv.case.fields import Symbol
 from equiv.case.messages import explain
 from equiv.cli.init import writing
 from equiv.cli.init.findings import Findings, Hints
-from equiv.isolation.workers import reference_worker
 from equiv.records.errors import EquivError
 from equiv.records.spec import Spec
 from equiv.report import terminal
 from equiv.report.wording import printable
+from equiv.workers import TORCH_IMPORTS, Surroundings, Worker
 
 SpecT = TypeVar("SpecT", bound=Spec)
 
@@ -58,7 +59,8 @@ def run(options: Namespace) -> None:
         raise EquivError(f"pytest would not collect {path}; end its name with .case.yaml")
     _refuse_existing([path], options.force)
 
-    findings = reference_worker().call(partial(_study, outline, hints), "reference", TIMEOUT_SECONDS, lambda _: None)
+    with closing(Worker(TORCH_IMPORTS, Surroundings.current())) as worker:
+        findings = worker.call(partial(_study, outline, hints), "reference", TIMEOUT_SECONDS, lambda _: None)
     files = writing.files(path, outline.model, findings)
     _refuse_existing(list(files), options.force)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -125,8 +127,7 @@ def _tensors(flags: Sequence[str], flag: str) -> dict[str, Tensor]:
 
 def _yaml(text: str, flag: str) -> Any:
     try:
-        # YAML 1.1 takes 1e-5 for a word.
-        return float(text) if re.fullmatch(r"-?\d+(\.\d*)?e-?\d+", text) else yaml.safe_load(text)
+        return dialect.load(text)
     except yaml.YAMLError:
         raise EquivError(f"{flag}: {text} is not a YAML value; check its brackets and quotes") from None
 

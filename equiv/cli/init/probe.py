@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from equiv.case import Tensor
 from equiv.case.fields import SEEN, TIME
 from equiv.cli.init.findings import Hints, Nest
 from equiv.cli.init.guesses import sounds_like_state
-from equiv.isolation.failures import describe
 from equiv.records.errors import EquivError
 from equiv.reference.building import snapshot
 from equiv.reference.flat import leaves
+from equiv.torch_internals import pytree
+from equiv.usercode import describe
 
 Guess = dict[str, Nest]
 Pairing = Callable[[torch.Tensor, torch.Tensor], bool]

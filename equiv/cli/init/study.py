@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from equiv.case import Case, Tensor
 from equiv.case.fields import SEEN, TIME
@@ -14,10 +13,11 @@ from equiv.cli.init import guesses
 from equiv.cli.init.findings import Findings, Hints, Nest
 from equiv.cli.init.probe import Attempt, Guess, Probe, specs
 from equiv.cli.init.search import search
-from equiv.isolation.imports import attribute, forget
 from equiv.records.errors import EquivError, suggest
 from equiv.reference.building import build
 from equiv.reference.flat import leaves, parameters, required
+from equiv.torch_internals import pytree
+from equiv.usercode import attribute
 
 _MAKES_STATE = re.compile(r"(get_|make_)?(init|initial|initialize|zero|empty)_(state|cache|hidden)s?")
 _RESETS = re.compile(r"reset(_(state|cache|hidden|stream)s?)?")
@@ -25,7 +25,6 @@ _ASK = "Give shapes as in --input x=1,time,80 --state h=2,1,64, and the frames i
 
 
 def study(outline: Case, hints: Hints) -> Findings:
-    forget()
     model = build(outline, outline.model, ("model",))
     step = attribute(model, outline.model.method, type(model).__name__)
     names, optional_state = _argument_names(step, hints)

@@ -3,11 +3,9 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from equiv.case import Model, Tensor
+from equiv.case.dialect import dump_inline
 from equiv.case.fields import Symbol
 from equiv.cli.init.findings import Findings, Nest
 
@@ -46,7 +44,7 @@ def _model(model: Model, findings: Findings, folder: Path) -> Iterator[str]:
         "reset": findings.reset,
     }
     yield from ("# Paths are relative to this file.", "model:")
-    yield from (f"  {key}: {_flow(value)}" for key, value in keys.items() if value)
+    yield from (f"  {key}: {dump_inline(value)}" for key, value in keys.items() if value)
     if findings.reset:
         yield "  # A converted graph forgets what the model keeps in attributes. If the backends fail from step 1, give"
         yield "  # each a `model` variant that takes and returns that state, and declare it in the backend's `state`."
@@ -59,13 +57,13 @@ def _tensors(findings: Findings, state: dict[str, Tensor] | str) -> Iterator[str
     yield from _mapping("inputs", findings.inputs)
     if state:
         yield "\n# Each backend carries its own state from step to step, and all of it is compared."
-        yield from [f"state: {_flow(state)}"] if isinstance(state, str) else _mapping("state", state)
+        yield from [f"state: {dump_inline(state)}"] if isinstance(state, str) else _mapping("state", state)
     if findings.sizes:
-        yield f"sizes: {_flow(findings.sizes)}"
+        yield f"sizes: {dump_inline(findings.sizes)}"
     taken = {*findings.inputs, *(() if isinstance(state, str) else state)}
     stem = "y" if not any(name.startswith("y") for name in taken) else "result"
     names = [stem] if findings.outputs == 1 else [f"{stem}{index}" for index in range(findings.outputs)]
-    yield from ("\n# Your names for the returned tensors that are not state.", f"outputs: {_flow(names)}")
+    yield from ("\n# Your names for the returned tensors that are not state.", f"outputs: {dump_inline(names)}")
 
 
 def _streams(findings: Findings) -> Iterator[str]:
@@ -75,7 +73,7 @@ def _streams(findings: Findings) -> Iterator[str]:
     yield from ("\n# How the `time` axis is cut into steps. Each schedule is a test on each backend.", "schedules:")
     yield f"  steady: {{chunk: {findings.chunk}, steps: {STEPS}}}"
     if findings.ragged:
-        ragged = f"ragged: {{chunks: {_flow(list(findings.ragged))}}}"
+        ragged = f"ragged: {{chunks: {dump_inline(list(findings.ragged))}}}"
         if _can_vary(findings):
             yield f"  {ragged}"
         else:
@@ -109,7 +107,7 @@ def _mapping(key: str, tensors: dict[str, Tensor]) -> Iterator[str]:
         if "range" in keys and "int" in tensor.dtype:
             keys["range"] = [int(end) for end in keys["range"]]
         ordered = {key: keys[key] for key in ("shape", "dtype") if key in keys} | keys
-        yield f"  {_flow(name)}: {_flow(ordered)}"
+        yield f"  {dump_inline(name)}: {dump_inline(ordered)}"
 
 
 def _zeros(nest: Nest) -> str:
@@ -119,11 +117,6 @@ def _zeros(nest: Nest) -> str:
         return "{" + ", ".join(f"{key!r}: {_zeros(part)}" for key, part in nest.items()) + "}"
     parts = ", ".join(map(_zeros, nest))
     return f"[{parts}]" if isinstance(nest, list) else f"({parts}{',' * (len(nest) == 1)})"
-
-
-def _flow(value: Any) -> str:
-    text = yaml.safe_dump(value, default_flow_style=True, sort_keys=False, allow_unicode=True, width=10_000)
-    return text.removesuffix("...\n").strip()
 
 
 def _relative(path: Path, folder: Path) -> str:

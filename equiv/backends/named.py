@@ -1,0 +1,52 @@
+"""A backend as a case names and sets it up."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from equiv.backends import registry
+from equiv.backends.contract import Backend
+from equiv.case import Case, Target
+from equiv.records.errors import EquivError
+
+TORCH = "torch"
+
+
+@dataclass(frozen=True)
+class NamedBackend:
+    """One entry under a case's `backends`, or a variation of it."""
+
+    name: str
+    target: Target
+
+    @classmethod
+    def of(cls, case: Case, name: str) -> Self:
+        return cls(name, case.backends[name])
+
+    @classmethod
+    def reference_of(cls, case: Case) -> Self:
+        """The reference itself. Options under `torch` that make it a backend of its own say nothing about that."""
+        entry = cls.of(case, TORCH)
+        return cls(TORCH, Target(tolerance=entry.target.tolerance) if entry.is_reference else Target())
+
+    @property
+    def kind(self) -> str:
+        return registry.kind_of(self.name, self.target)
+
+    @property
+    def is_reference(self) -> bool:
+        """Whether it is the model as it stands, run in PyTorch, so that there is nothing to convert."""
+        return self.kind == TORCH and self.target.is_plain
+
+    @property
+    def can_run(self) -> bool:
+        """Whether its items would get as far as the reference here."""
+        try:
+            return not registry.backend_class(self.kind).unavailable()
+        except EquivError:
+            return False
+
+    def create(self) -> Backend[Any]:
+        return registry.create(self.name, self.target)
+
+    def changed(self, **keys: Any) -> Self:
+        return replace(self, target=self.target.model_copy(update=keys))

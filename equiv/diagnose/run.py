@@ -1,0 +1,61 @@
+"""One diagnosis in progress: what it has found, and the time that it has left."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from equiv.records.errors import EquivError
+from equiv.records.results import Diagnosis
+from equiv.runner import CaseRunner
+from equiv.usercode import first_line
+
+LEAST_SECONDS = 60.0
+"""Enough for any small model on a busy machine, so that what is found does not depend on the load."""
+COST_MULTIPLE = 4
+
+
+class OutOfTime(EquivError):
+    """No `StageError`, which the runner would remember as the outcome of a job."""
+
+
+class DiagnosisRun:
+    def __init__(self, runner: CaseRunner) -> None:
+        self.diagnosis = Diagnosis()
+        self._started = time.monotonic()
+        self._progress = runner.progress
+        self._allowed = runner.settings.timeout
+        self.runner = runner.apart(self._watch_clock)  # Raising from there ends the worker that is running.
+
+    def limit(self, cost: float) -> None:
+        """Keep within a small multiple of what the check itself took, in seconds."""
+        self._allowed = min(self._allowed, LEAST_SECONDS + COST_MULTIPLE * cost)
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def check_clock(self) -> None:
+        if self.elapsed > self._allowed:
+            raise OutOfTime(f"the diagnosis used up its {math.ceil(self._allowed)} s")
+
+    def add(self, found: Diagnosis) -> None:
+        known = self.diagnosis
+        placed = known if found.module is None else found
+        notes, advice = known.notes + found.notes, known.advice + found.advice
+        self.diagnosis = Diagnosis(found.cause or known.cause, placed.module, placed.source, notes, advice)
+
+    def note(self, sentence: str) -> None:
+        self.add(Diagnosis(notes=(sentence,)))
+
+    @contextmanager
+    def attempt(self, failure: str) -> Iterator[None]:
+        """Whatever goes wrong inside becomes a note that starts with these words."""
+        try:
+            yield
+        except Exception as error:
+            self.note(f"{failure}: {first_line(error)}.")
+
+    def _watch_clock(self, activity: str) -> None:
+        self._progress(activity)
+        self.check_clock()

@@ -1,0 +1,85 @@
+"""Parts of a case as plain data again, spelt so that they mean the same from any folder of the project."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, TypeAdapter
+
+from equiv.case import Case, Model, document
+from equiv.case.fields import ROOT_VARIABLE, AnyPath, Code, Folders, Symbol
+
+CONFIGURATION = ("pyproject.toml", "pytest.ini", ".pytest.ini", "pytest.toml", "tox.ini", "setup.cfg", "setup.py")
+_READERS: tuple[TypeAdapter[Any], ...] = TypeAdapter(AnyPath), TypeAdapter(Code)
+
+
+class CaseSerializer:
+    def __init__(self, case: Case, case_file: Path, destination: Path) -> None:
+        self._folders = Folders(case_file.parent, case.root)
+        # Without a configuration file above it, pytest takes its root from the command line.
+        is_root = case.root == Path.cwd() or any((case.root / name).is_file() for name in CONFIGURATION)
+        self._keeps_root = is_root and destination.is_relative_to(case.root)
+        self._originals: dict[object, str] = {}
+        with suppress(document.DocumentError):
+            for text in _strings(document.read(case_file)):
+                self._remember(text)
+
+    def plain(self, value: Any) -> Any:
+        match value:
+            case BaseModel():
+                fields = type(value).model_fields.items()
+                given = {f.alias or name: getattr(value, name) for name, f in fields if name in value.model_fields_set}
+                return self.plain(given)
+            case Mapping():
+                return {key: self.plain(item) for key, item in value.items()}
+            case list() | tuple():
+                return [self.plain(item) for item in value]
+            case np.ndarray() | np.generic():
+                # By way of text, 0.1 in float32 stays 0.1.
+                return (value.astype(str).astype(float) if value.dtype.kind == "f" else value).tolist()
+            case str():
+                return self._originals.get(value, value)
+            case Path():
+                return self._originals.get(value) or self._path(value)
+            case Symbol():
+                return self._originals.get(value) or f"{self._source(value.source)}:{value.name}"
+        return value
+
+    def _remember(self, text: str) -> None:
+        """A package's or a variable's name holds on another machine too, and a variable's value may be secret."""
+        if not re.search(rf"^pkg://|^~|\$\{{(?!{ROOT_VARIABLE}\}})", text):
+            return
+        with suppress(ValueError):
+            argument = Model.model_validate({"factory": object, "args": [text]}, context=self._folders).args[0]  # type: ignore[index]
+            self._originals[argument] = text
+            if Path(argument).is_absolute() or argument.startswith(("pkg://", "~")):
+                for reader in _READERS:
+                    self._originals[reader.validate_python(text, context=self._folders)] = text
+
+    def _path(self, path: Path) -> str:
+        root = self._folders.root
+        if self._keeps_root and path.is_relative_to(root):
+            return f"${{{ROOT_VARIABLE}}}/{path.relative_to(root).as_posix()}"
+        return path.as_posix()
+
+    def _source(self, source: Path | str) -> str:
+        if isinstance(source, Path):
+            return self._path(source)
+        # A module that was found beside the case is out of reach from another folder.
+        for folder in (self._folders.case, *([] if self._keeps_root else [self._folders.root])):
+            place = folder.joinpath(*source.split("."))
+            for file in (place / "__init__.py", place.with_suffix(".py")):
+                if file.is_file():
+                    return self._path(file)
+        return source
+
+
+def _strings(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _strings(item)

@@ -1,1 +1,0 @@
-"""Worker processes, and the cache of what they convert."""

@@ -1,0 +1,58 @@
+"""What a worker keeps between its jobs."""
+
+import pickle
+import tempfile
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from equiv.backends import Session
+from equiv.case import Case
+from equiv.workers import begin
+
+if TYPE_CHECKING:
+    from equiv.reference import TorchReference
+    from equiv.reference.flat import FlatModule
+
+
+@dataclass
+class WorkerContext:
+    """A worker serves one case and at most one of its backends, so nothing here is keyed by either."""
+
+    case: Case
+    scratch: Path
+    variant: "FlatModule | None" = None
+    """The backend's own model, once it is built."""
+    session: Session | None = None
+    session_key: object = None
+    """The artifact and options that `session` was loaded with."""
+
+    @cached_property
+    def reference(self) -> "TorchReference":
+        from equiv.reference import TorchReference
+
+        begin("reference", "building the model")
+        return TorchReference(self.case)
+
+    @cached_property
+    def spare_reference(self) -> "TorchReference":
+        """A second copy, for calibration to disturb."""
+        from equiv.reference import TorchReference
+
+        return TorchReference(self.case)
+
+    def new_path(self) -> Path:
+        return self.scratch / uuid4().hex
+
+
+def work(scratch: Path, pickled_case: bytes, pickled_job: bytes) -> Any:
+    """Run a job on this worker's context."""
+    return pickle.loads(pickled_job)(_context(scratch, pickled_case))
+
+
+@cache
+def _context(scratch: Path, pickled_case: bytes) -> WorkerContext:
+    tempfile.tempdir = str(scratch)  # So that what a killed converter leaves behind goes with the case.
+    return WorkerContext(pickle.loads(pickled_case), scratch)

@@ -1,0 +1,1 @@
+"""Jobs of the worker that holds the reference, and none of any backend's code."""

@@ -1,0 +1,81 @@
+"""Noticing an edited host, wherever its code lives: run it on the golden's outputs, and compare what it decides."""
+
+import hashlib
+
+import numpy as np
+
+from equiv.case import Schedule
+from equiv.compare.measure import SMALL_MASK
+from equiv.jobs.context import WorkerContext
+from equiv.records.tensors import Array, Arrays, Step
+from equiv.stream.inputs import Inputs
+
+ROUNDING = 1e-4
+"""The share of a float tensor's peak by which the host's own arithmetic may differ between machines."""
+DRIFT_FACTOR = 100
+"""The host also sees live state. That may be off by this many times as much as the live outputs are."""
+
+
+class DecisionCheck:
+    """Is given each step right after the model has run it, so that a host that samples draws the numbers it drew."""
+
+    def __init__(self, context: WorkerContext, schedule: Schedule, steps: int) -> None:
+        from equiv.reference.host import load_host
+
+        self.first_difference = ""
+        self._host = load_host(context.reference)
+        self._sources = iter(Inputs(context.case, schedule)) if self._host else iter(())
+        self._state_names = context.reference.state
+        self._steps = steps
+        self._step = 0
+        self._state: Arrays = {}
+        self._decided: Arrays = {}
+        self._unsteady: set[str] = set()
+        self._slack = ROUNDING
+        self._digest = hashlib.sha256()
+
+    @property
+    def digest(self) -> str:
+        """Of all that the host decided."""
+        return self._digest.hexdigest()
+
+    def add(self, step: Step, live: Arrays) -> None:
+        """`step` holds the golden's feed and outputs, and `live` what the model gave for that feed."""
+        if self._host is None:
+            return
+        arguments = self._state | step.feed
+        self._compare(next(self._sources), arguments)
+        self._step += 1
+        if self._step < self._steps:
+            drift = max(_relative_error(step.expected[name], live[name]) for name in live)
+            self._slack = max(self._slack, DRIFT_FACTOR * drift)
+            self._state = {name: step.expected[name] for name in self._state_names}
+            self._decided = self._host(self._step - 1, arguments, step.expected)
+            for name, values in self._decided.items():
+                self._digest.update(name.encode() + values.tobytes())
+
+    def _compare(self, source: Arrays, pinned: Arrays) -> None:
+        differing = [
+            name for name, now in (self._state | source | self._decided).items() if self._differs(pinned[name], now)
+        ]
+        if self._step == 0:  # Nothing is decided yet, so these are sources that another numpy draws differently.
+            self._unsteady = set(differing)
+        differing = [name for name in differing if name in self._decided or name not in self._unsteady]
+        if differing and not self.first_difference:
+            self.first_difference = f"it gives another '{differing[0]}' for step {self._step}"
+
+    def _differs(self, pinned: Array, now: Array) -> bool:
+        if pinned.shape != now.shape or pinned.dtype.kind not in "fc":
+            return not np.array_equal(pinned, now)
+        return not np.allclose(now, pinned, rtol=0, atol=self._slack * _peak(pinned), equal_nan=True)
+
+
+def _peak(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values) & (values.real > SMALL_MASK)]).max(initial=0))
+
+
+def _relative_error(pinned: Array, now: Array) -> float:
+    if pinned.shape != now.shape or pinned.dtype.kind not in "fc" or not (peak := _peak(pinned)):
+        return 0.0
+    with np.errstate(all="ignore"):
+        return _peak(np.abs(now - pinned)) / peak

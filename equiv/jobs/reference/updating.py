@@ -1,0 +1,138 @@
+"""Writing a golden, unless a fresh one would judge as it does."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from equiv.backends.named import NamedBackend
+from equiv.backends.registry import versions
+from equiv.case import Case, Schedule, Target, relative_name
+from equiv.compare import Comparison, ComparisonResult
+from equiv.compare.likeness import tensors_with_other_floors
+from equiv.golden import Golden, Header
+from equiv.golden.fingerprint import changed_parts, fingerprint
+from equiv.jobs.context import WorkerContext
+from equiv.jobs.reference.goldens import ReferenceRun, open_golden, replay, rerun
+from equiv.jobs.reference.recording import calibrated, record
+from equiv.pairing.tolerances import comparison_for, roles_of
+from equiv.records.errors import CaseError, GoldenNeedsUpdate
+from equiv.records.results import Role, TensorResult
+from equiv.records.tensors import Step
+from equiv.stream.loop import run
+from equiv.stream.recording import Recording
+from equiv.workers import begin
+
+KEPT_SHARE = 0.5
+"""A golden is kept while the reference uses no more of any limit than this. Another CPU's last bits use less."""
+
+
+def update(context: WorkerContext, schedule: Schedule, path: Path) -> ReferenceRun:
+    """The caller holds the golden's lock."""
+    if not path.exists():
+        return _write(context, schedule, path, "new")
+    try:
+        golden = open_golden(context, path)
+    except GoldenNeedsUpdate as error:
+        return _write(context, schedule, path, f"rewritten, as it {error.problem}")
+    try:
+        kept = replay(context, schedule, path)
+    except GoldenNeedsUpdate as error:
+        reason = f"it {error.problem}{_move_beside_the_case(context, schedule, golden)}"
+    except Exception:
+        if not context.case.host:
+            raise
+        reason = "the model or its host fails on the old decisions"
+    else:
+        reason = _why_a_fresh_one_differs(context, kept)
+        if not reason:
+            return kept
+    return _write(context, schedule, path, f"rewritten, as {reason}")
+
+
+def _write(context: WorkerContext, schedule: Schedule, path: Path, change: str) -> ReferenceRun:
+    case = context.case
+    recording = record(context, schedule, case.precisions).recording
+    begin("golden", "writing the golden")
+    header = Header(
+        fingerprint(case, schedule),
+        list(recording.outputs),
+        list(recording.state),
+        recording.steps,
+        context.reference.weights_digest(),
+        versions(("torch", "numpy", "pytest-equiv")),
+    )
+    Golden.write(path, header, recording)
+    recording.path.unlink()
+    return replace(replay(context, schedule, path), update=f"{relative_name(path, case.root)}: {change}")
+
+
+def _why_a_fresh_one_differs(context: WorkerContext, kept: ReferenceRun) -> str:
+    """Empty if it would not. Both run on the golden's feeds, since a host can blow up the last bits of its own."""
+    if kept.has_moved:
+        return f"the reference moved: {_listed(kept.outcome.failing)}"
+    stored = kept.stream.recording
+    now = Recording.write(context.new_path(), rerun(context, kept.stream.schedule, iter(stored)), stored.state)
+    if moved := _moved_tensors(context.case, stored, now):
+        return f"the reference moved: {_listed(moved)}"
+    fresh = calibrated(context, now, context.case.precisions)
+    others = tensors_with_other_floors(zip(stored, fresh, strict=True))
+    fresh.path.unlink()
+    return f"calibration now finds other noise floors for {', '.join(others)}" if others else ""
+
+
+def _moved_tensors(case: Case, stored: Recording, now: Recording) -> list[TensorResult]:
+    """By the calibrated tolerance, however loose a stated one is, and by each stated one, however tight."""
+    stating = [NamedBackend.of(case, name) for name, target in case.backends.items() if target.tolerance]
+    stating += [NamedBackend("torch", Target())] if case.tolerance else []
+    comparisons = [_calibrated_comparison(case, roles_of(stored.outputs, stored.state), stored.steps)]
+    for entry in stating:
+        with suppress(CaseError):  # That backend's own items report it.
+            comparisons.append(comparison_for(case, entry, roles_of(stored.outputs, stored.state), stored.steps))
+    moved: dict[str, TensorResult] = {}
+    for comparison in comparisons:
+        with suppress(CaseError):
+            outcome = _compare(comparison, zip(stored, now, strict=True))
+            moved |= {tensor.name: tensor for tensor in outcome.tensors if tensor.tolerance_used > KEPT_SHARE}
+    return list(moved.values())
+
+
+def _move_beside_the_case(context: WorkerContext, schedule: Schedule, golden: Golden) -> str:
+    """A change of the case must not hide one of the model, which a reviewer would want to hear of."""
+    case, header = context.case, golden.header
+    changed = changed_parts(header.fingerprint, case, schedule)
+    if "seed" in changed and not (case.model.file or case.model.weights):
+        return ""  # The seed draws the weights.
+    comparison = _calibrated_comparison(case, roles_of(header.outputs, ()), header.steps)
+    try:
+        moved = _compare(comparison, zip(golden, _on_old_feeds(context, golden), strict=True)).failing
+    except Exception:  # The old inputs no longer fit, so only the weights can tell.
+        same = context.reference.weights_digest() == header.weights
+        return "" if same else "; and the weights are not bit for bit the old ones"
+    if not moved:
+        return ""
+    doubt = ", unless a constant input is the cause" if case.constants and "inputs" in changed else ""
+    return f"; and on its old inputs the reference moved too{doubt}: {_listed(moved)}"
+
+
+def _on_old_feeds(context: WorkerContext, golden: Golden) -> Iterator[Step]:
+    """With the outputs under their old names."""
+    reference, old_names = context.reference, golden.header.outputs
+    begin("reference", "running the reference on the old golden's inputs")
+    for feed, results in run(reference, (step.feed for step in golden)):
+        names = old_names if set(old_names) <= set(reference.outputs) else reference.outputs
+        yield Step(feed, {old: results[name] for old, name in zip(old_names, names, strict=False)})
+
+
+def _calibrated_comparison(case: Case, roles: dict[str, Role], steps: int) -> Comparison:
+    return Comparison(roles, {}, "float32", steps, case.valid, case.allow_nan)
+
+
+def _compare(comparison: Comparison, steps: Iterable[tuple[Step, Step]]) -> ComparisonResult:
+    for stored, now in steps:
+        comparison.add(stored, now.expected)
+    return ComparisonResult.of(comparison)
+
+
+def _listed(moved: Iterable[TensorResult]) -> str:
+    return ", ".join(f"{tensor.name} by {tensor.max_abs_error:.3g}" for tensor in moved)

@@ -1,0 +1,1 @@
+"""Jobs of the worker that holds one backend's runtime."""

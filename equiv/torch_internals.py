@@ -1,0 +1,72 @@
+"""Every private API of PyTorch that we use, so that a new version of it breaks one file."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.jit._fuser import optimized_execution
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+__all__ = ["HigherOrderOperator", "OpOverload", "optimized_execution", "pytree"]
+
+MODULE_CALL = "_call_impl"
+"""The method that `module(...)` runs: `forward`, and the hooks around it."""
+MODULE_MEMBERS = ("_modules", "_parameters")
+"""The attributes in which a module keeps its submodules and its parameters."""
+
+# The native kernels under this key, and not `decompose`, whose Python ones depend on what has been imported.
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+
+
+class DispatchMode(TorchDispatchMode):
+    """While it is entered, every operator goes through `__torch_dispatch__`."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise the first operator imports torch._dynamo, which takes seconds.
+
+
+def overload_name(operator: OpOverload) -> str:
+    return operator._overloadname
+
+
+def schema_of(operator: OpOverload) -> torch.FunctionSchema:
+    return operator._schema
+
+
+def is_composite(operator: OpOverload) -> bool:
+    """Whether PyTorch computes it by calling other operators."""
+    name = operator.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE)
+
+
+def composite_kernel(operator: OpOverload) -> Callable[..., Any]:
+    """The function that computes a composite operator from its parts."""
+    return partial(operator._op_dk, _COMPOSITE)
+
+
+def script_source(module: torch.jit.ScriptModule) -> str:
+    """The graphs of all its methods, without the numbers that TorchScript adds to the names of types."""
+    return re.sub(r"___torch_mangle_\d+\.", "", module._c.dump_to_str(True, False, False))
+
+
+def class_name(module: nn.Module) -> str:
+    return module._get_name()  # type: ignore[no-any-return]
+
+
+def write_count(tensor: Tensor) -> int:
+    """How often it has been changed in place."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def storage_id(tensor: Tensor) -> int:
+    """The same for all views of one block of memory."""
+    return int(tensor.untyped_storage()._cdata)

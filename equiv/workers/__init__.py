@@ -1,0 +1,19 @@
+"""Worker processes. Each starts fresh, serves one case, and ends with it."""
+
+from equiv.workers.child import begin, counted
+from equiv.workers.processes import OUR_IMPORTS, TORCH_IMPORTS, Imports, Surroundings, ending
+from equiv.workers.worker import Progress, Worker, prepare, stop_all
+
+__all__ = [
+    "OUR_IMPORTS",
+    "TORCH_IMPORTS",
+    "Imports",
+    "Progress",
+    "Surroundings",
+    "Worker",
+    "begin",
+    "counted",
+    "ending",
+    "prepare",
+    "stop_all",
+]

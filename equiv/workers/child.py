@@ -1,0 +1,99 @@
+"""The inside of a worker process: take a job, run it, answer."""
+
+import gc
+import os
+import pickle
+import queue
+import signal
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, BinaryIO, TypeVar
+
+from equiv.records.errors import CaseError, CaseErrorAtStage, Stage, StageError
+from equiv.usercode import describe
+from equiv.workers.processes import kill_children
+
+T = TypeVar("T")
+
+_replies: BinaryIO | None = None
+_stage: Stage = "reference"
+
+
+def _send(*message: object) -> None:
+    if _replies:
+        _replies.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+        _replies.flush()
+
+
+def begin(stage: Stage, activity: str) -> None:
+    """Name the stage that is to blame from here on. The time limit starts again."""
+    global _stage
+    _stage = stage
+    _send("begin", stage, activity)
+
+
+def counted(steps: Iterable[T], *, restart_clock: bool = False) -> Iterator[T]:
+    """Show progress through a stream. With `restart_clock`, the time limit holds for each step, not for all."""
+    shown = time.monotonic()
+    for index, step in enumerate(steps):
+        if time.monotonic() - shown > 0.25:
+            shown = time.monotonic()
+            _send("step", index, restart_clock)
+        yield step
+
+
+def preload(modules: Sequence[str]) -> None:
+    gc.disable()  # Imports make many objects and no garbage; frozen, they are never scanned again.
+    for module in modules:
+        with suppress(Exception):  # The job that needs it will meet the same error, and report it.
+            import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
+def main(modules: Sequence[str]) -> None:
+    """Where a worker that is not forked starts."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C ends.
+    serve(modules)
+
+
+def serve(modules: Sequence[str] = ()) -> None:
+    """Take the caller's surroundings from standard input, and then jobs, until it is closed."""
+    global _replies
+    requests, _replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # Whatever a model or a converter prints goes to the log.
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, messages), daemon=True).start()
+    preload(modules)
+    messages.get().enter()
+    _send("ready")
+    while True:
+        _run(*messages.get())
+
+
+def _listen(requests: BinaryIO, messages: "queue.SimpleQueue[Any]") -> None:
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            messages.put(pickle.load(requests))
+    # The parent is gone, however it went, and nothing may outlive it.
+    kill_children(os.getpid())
+    os._exit(0)
+
+
+def _run(job: bytes, stage: Stage) -> None:
+    global _stage
+    _stage = stage
+    try:
+        _send("result", pickle.loads(job)())
+    except StageError as error:
+        _send("error", error)
+    except CaseError as error:
+        mistake = CaseErrorAtStage(_stage, describe(error))
+        mistake.line = error.line
+        _send("error", mistake)
+    except BaseException as error:  # A model may even call sys.exit.
+        _send("error", StageError(_stage, describe(error)))

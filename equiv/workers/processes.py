@@ -1,0 +1,108 @@
+"""What all worker processes have in common, however they are started."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import invalidate_caches
+from typing import IO, Any, Protocol, Self
+
+import psutil
+
+from equiv.usercode import without_colour
+
+Imports = tuple[tuple[str, ...], ...]
+"""The modules that a worker starts with, in groups. Workers whose first groups are the same share those imports."""
+OUR_IMPORTS: Imports = (("equiv.runner",),)
+TORCH_IMPORTS: Imports = (*OUR_IMPORTS, ("equiv.export.program", "equiv.reference.host", "equiv.calibrate"))
+
+TAIL_BYTES = 2000
+# One thread keeps results the same in serial and parallel runs, and parallel runs from fighting over cores.
+DEFAULT_VARIABLES = {"OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1", "PYTHONIOENCODING": "utf-8:replace"}
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """All that a worker takes over from its caller."""
+
+    directory: str
+    environment: dict[str, str]
+    path: list[str]
+
+    @classmethod
+    def current(cls) -> Self:
+        environment = DEFAULT_VARIABLES | dict(os.environ)
+        environment.pop("PYTEST_CURRENT_TEST", None)  # It names whichever item happens to ask first.
+        return cls(os.getcwd(), environment, list(sys.path))  # noqa: PTH109
+
+    @property
+    def threads(self) -> int:
+        """How many a worker computes on."""
+        first = self.environment["OMP_NUM_THREADS"].partition(",")[0]
+        return max(int(first), 1) if first.isdecimal() else 1
+
+    def enter(self) -> None:
+        os.chdir(self.directory)
+        os.environ.clear()
+        os.environ.update(self.environment)
+        sys.path[:] = self.path
+        invalidate_caches()
+
+
+class Process(Protocol):
+    """A process that runs `child.serve`."""
+
+    requests: IO[bytes]
+    replies: IO[bytes]
+    log: IO[bytes]
+    """All that it prints."""
+
+    def exit_code(self) -> int | None:
+        """None while it runs."""
+
+    def kill(self) -> None:
+        """End it and whatever it started, and close our ends of its pipes."""
+
+
+def start_python(module: str, modules: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
+    """A new interpreter that calls `main(modules)` of one of our modules, with this one's import path."""
+    boot = f"import sys; sys.path[:] = sys.argv[1:]; del sys.argv[1:]; from {module} import main; main({modules!r})"
+    command = [sys.executable, "-P", "-u", "-c", boot, *sys.path]
+    return subprocess.Popen(command, env=Surroundings.current().environment, **streams)
+
+
+def kill_children(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+
+
+def kill_tree(pid: int) -> None:
+    kill_children(pid)
+    with suppress(psutil.Error):
+        psutil.Process(pid).kill()
+
+
+def close_quietly(stream: IO[bytes]) -> None:
+    with suppress(OSError):  # Closing flushes, which fails once the reader is gone.
+        stream.close()
+
+
+def ending(code: int) -> str:
+    """How a process ended, from its exit code."""
+    if code >= 0:
+        return f"exited with code {code if code < 256 else hex(code)}"
+    hint = "; the system does this when memory runs out" if code == -9 else ""
+    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
+    return f"was killed by {name} ({signal.strsignal(-code)}{hint})"
+
+
+def tail_of(log: IO[bytes]) -> str:
+    """The end of what a process printed."""
+    size = log.seek(0, os.SEEK_END)
+    log.seek(max(0, size - TAIL_BYTES))
+    return without_colour(log.read().decode(errors="replace")).strip()

@@ -1,0 +1,50 @@
+"""Starting workers as new interpreters. Importing torch takes seconds, so a spare is always on its way."""
+
+import subprocess
+import tempfile
+from typing import IO
+
+from equiv.workers.processes import Imports, close_quietly, kill_tree, start_python
+
+_spares: dict[Imports, "SpawnedProcess"] = {}
+
+
+class SpawnedProcess:
+    def __init__(self, imports: Imports) -> None:
+        self.log: IO[bytes] = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        modules = [module for group in imports for module in group]
+        pipe = subprocess.PIPE
+        self._process = start_python("equiv.workers.child", modules, stdin=pipe, stdout=pipe, stderr=self.log)
+        assert self._process.stdin
+        assert self._process.stdout
+        self.requests = self._process.stdin
+        self.replies = self._process.stdout
+
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def kill(self) -> None:
+        if self.exit_code() is None:
+            kill_tree(self._process.pid)
+        self._process.wait()
+        close_quietly(self.requests)
+        self.log.close()
+
+
+def prepare(imports: Imports) -> None:
+    if imports not in _spares:
+        _spares[imports] = SpawnedProcess(imports)
+
+
+def start(imports: Imports) -> SpawnedProcess:
+    prepare(imports)
+    process = _spares.pop(imports)
+    prepare(imports)
+    return process
+
+
+def stop_all() -> None:
+    while _spares:
+        _, spare = _spares.popitem()
+        spare.kill()
+        spare.replies.close()
