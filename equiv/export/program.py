@@ -9,7 +9,7 @@ from equiv.backends.named import NamedBackend
 from equiv.case import Case
 from equiv.export.plan import ExportPlan
 from equiv.jobs.context import WorkerContext
-from equiv.pairing.adapter import tensors_of
+from equiv.pairing.adapter import FeedAdapter, tensors_of
 from equiv.records.tensors import Arrays
 from equiv.reference.building import seed_everything
 from equiv.reference.flat import FlatModule
@@ -34,6 +34,7 @@ def module_for(context: WorkerContext, entry: NamedBackend, example: dict[str, A
     if context.variant is None:
         reference = context.reference
         begin("convert", f"building the model for {entry.name}")
+        FeedAdapter(context.case, entry)  # Importing its file may patch the model, as it did when that was planned.
         context.variant = variant_of(reference, entry.name, entry.target, example)
     return context.variant
 

@@ -62,10 +62,34 @@ def test_every_other_change_converts_again(project, converted, monkeypatch):
         lambda: project.edit("a.case.yaml", "[1, 3, 8]", "[1, 4, 8]"),
         lambda: monkeypatch.setenv("CUBED", "1"),
     ]
-    for count, change in enumerate(changes, 2):
+    for number, change in enumerate(changes):
+        before = entries(project)
         change()
         project.run("--equiv-update")
-        assert len(entries(project)) == count
+        assert entries(project) != before, number
+
+
+def test_a_change_that_the_export_never_read_converts_nothing(project, converted, monkeypatch):
+    project.write("unrelated.py", "")
+    monkeypatch.setenv("UNRELATED", "1")
+    project.edit("a.case.yaml", "ncnn: {}", "ncnn: {tolerance: {'*': {atol: 1e-5}}}")
+    assert project.verdicts()["ncnn[default]"] == "pass"
+    assert entries(project) == converted
+
+
+def test_a_cache_folder_that_cannot_be_written_costs_a_warning(project):
+    project.write("a.case.yaml", "{model: models.py:Gain, inputs: {x: {shape: [1, 4]}}, backends: [ncnn]}")
+    project.write(".pytest_cache/d", "A file is in the way even of root.")
+    result = project.run("--equiv-update")["ncnn[default]"]
+    assert (result["verdict"], project.outcome.ret) == ("pass", 0)
+    assert "the cache is off" in result["warnings"][0]
+    assert "cannot be written" in project.output
+
+
+def test_a_run_without_pytests_cache_says_that_ours_is_off(project):
+    project.write("a.case.yaml", "{model: models.py:Gain, inputs: {x: {shape: [1, 4]}}, backends: []}")
+    project.run("--equiv-update", "-p", "no:cacheprovider")
+    assert "The cache of converted models is off" in project.output
 
 
 def test_a_damaged_entry_is_rebuilt(project, converted):

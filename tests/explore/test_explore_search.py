@@ -9,6 +9,9 @@ from hypothesis import given, settings
 
 import equiv
 from equiv.explore import strategies
+from equiv.jobs.reference.recording import record
+from equiv.plugin.progress import StatusLine
+from equiv.runner import CaseRunner
 
 MODELS = Path(__file__).with_name("explore_models.py")
 ADAPTERS = MODELS.with_name("explore_adapters.py")
@@ -148,3 +151,20 @@ def test_an_excess_after_a_lost_state_is_not_discarded(variant, verdict):
         explore={"examples": 30, "steps": 40},
     )
     assert result.verdict == verdict, result.message
+
+
+def test_backends_share_each_examples_calibration_and_the_search_shows_its_progress(project, monkeypatch):
+    calibrated, shown = [], []
+    send = CaseRunner.with_reference
+
+    def counting(self, job, *arguments):
+        calibrated.extend([arguments] if job is record and len(arguments) > 1 else [])
+        return send(self, job, *arguments)
+
+    monkeypatch.setattr(CaseRunner, "with_reference", counting)
+    monkeypatch.setattr(StatusLine, "__call__", lambda _, activity: shown.append(activity))
+    backends = "backends: {ncnn: {}, onnxruntime: {exporter: torchscript}}"
+    project.write("a.case.yaml", f"{{model: models.py:Gain, inputs: {{x: {{shape: [1, 4]}}}}, {backends}}}")
+    assert list(project.verdicts("--equiv-explore=5", "-k", "explore").values()) == ["pass", "pass"]
+    assert len(calibrated) == 5
+    assert "searching, example 4 of 5: calibrating float32" in shown

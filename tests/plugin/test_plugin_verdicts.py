@@ -159,3 +159,54 @@ def test_nothing_heavy_is_imported_early(project, has_case, unwanted):
     )
     subprocess.run([sys.executable, "-c", script], cwd=project.path, check=True)
     assert not (project.path / "reports").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "stage"),
+    [
+        ("artifact: typo.onnx", "load"),
+        ("ignore: nothing", "load"),
+        ("model: models.py:Typo", "convert"),
+        ("model: 'typo:Gain'", "convert"),
+    ],
+)
+def test_a_mistake_in_the_case_is_no_expected_failure(project, options, stage):
+    result = outcome(project, "Gain", options=f"{options}, xfail: {{reason: a known limit, stage: {stage}}}")
+    assert (result["verdict"], result["stage"]) == ("error", stage)
+    assert "does not cover a mistake" in result["message"]
+
+
+@pytest.mark.parametrize("parallel", [[], ["-n1"]])
+def test_a_misspelt_backend_in_the_ini_file_fails_the_run(project, parallel):
+    project.write("a.case.yaml", case("Gain"))
+    project.write("test_other.py", "def test_it(): pass")
+    project.pytester.makeini("[pytest]\nequiv_backend = onxruntime")
+    project.run(*parallel)
+    assert project.outcome.ret == 1
+    assert "onxruntime selects nothing. Did you mean 'onnxruntime'?" in project.report["problems"][0]
+
+
+def test_a_backend_in_the_ini_file_is_no_concern_of_a_run_without_its_items(project):
+    project.write("a.case.yaml", case("Gain"))
+    project.write("test_other.py", "def test_it(): pass")
+    project.pytester.makeini("[pytest]\nequiv_backend = onnx")
+    for selection in (["test_other.py"], ["-k", "test_it"]):
+        project.run(*selection)
+        assert project.outcome.ret == 0
+
+
+def test_last_failed_reruns_only_what_failed(project):
+    outcome(project, "Pair", "WrongPair")
+    assert project.verdicts("--lf") == {"onnx[default]": "mismatch"}
+    project.edit("a.case.yaml", "WrongPair", "Pair")
+    assert project.verdicts("--lf") == {"onnx[default]": "pass"}
+    assert len(project.verdicts("--lf")) == 2
+
+
+def test_another_files_collection_error_still_stops_the_run(project):
+    project.write("a.case.yaml", "model: [")
+    project.write("b.case.yaml", case("Gain"))
+    project.write("test_broken.py", "import no_such_module")
+    project.run("--equiv-update")
+    assert project.outcome.ret == pytest.ExitCode.INTERRUPTED
+    project.outcome.assert_outcomes(errors=2)

@@ -68,7 +68,7 @@ def test_a_cache_that_starts_empty_and_grows(check_text):
     assert "cannot hold a tensor of length 0, such as 'past'" in check_text(text, "ncnn").message
 
 
-def test_a_second_dynamic_recurrent_export_in_one_worker(check_text):
+def test_a_second_dynamic_recurrent_export_in_one_run(check_text):
     text = """
         model: models.py:Lstm
         inputs: {x: {shape: [1, time, 3]}}
