@@ -6,7 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from coreml_support import assert_same, ct, in_pytorch, normal, program_of, ready_made, save_accumulator, session_of
+from coreml_support import (
+    Flat,
+    assert_same,
+    ct,
+    in_pytorch,
+    normal,
+    program_of,
+    ready_made,
+    save,
+    save_accumulator,
+    session_of,
+)
 
 from equiv.backends.coreml import CoreML, CoreMLProgram
 from equiv.backends.coreml.mil import Interpreter
@@ -35,7 +46,8 @@ class ModelProxy:
 
     def __init__(self, path, compute_units, *others):
         self.compute_units = compute_units
-        self.interpreter = Interpreter(Package.read(Path(path)).function())
+        self.package = Package.read(Path(path))
+        self.interpreter = Interpreter(self.package.function())
 
     @staticmethod
     def maximum_supported_specification_version():
@@ -43,9 +55,17 @@ class ModelProxy:
 
     def predict(self, inputs, state):
         state = {} if state is None else state
-        outputs, after = self.interpreter.predict({name: accepted(value) for name, value in inputs.items()}, state)
+        tensors = {name: self.tensor(self.package.inputs[name].colours, value) for name, value in inputs.items()}
+        outputs, after = self.interpreter.predict(tensors, state)
         state.update(after)
         return outputs
+
+    @staticmethod
+    def tensor(colours, value):
+        if not colours:
+            return accepted(value)
+        bands = colours if colours in ("RGB", "BGR") else [0]
+        return np.float32([[np.asarray(value.getchannel(band)) for band in bands]])
 
 
 @pytest.fixture
@@ -117,3 +137,24 @@ def test_a_model_too_new_for_the_system_fails_at_load(tmp_path):
 def test_where_each_backend_is_available(platform, available, monkeypatch):
     monkeypatch.setattr(sys, "platform", platform)
     assert [backend for backend in (CoreML, CoreMLProgram) if backend.unavailable() is None] == available
+
+
+@pytest.mark.usefixtures("runtime")
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace")
+@pytest.mark.parametrize(("colours", "order"), [("RGB", [0, 1, 2]), ("BGR", [2, 1, 0]), ("GRAYSCALE", [0])])
+def test_an_image_gets_its_scale_bias_and_channel_order(tmp_path, colours, order):
+    bias = [-1.0, -2.0, -3.0][: len(order)]
+    shape = (1, len(order), ct.RangeDim(2, 8, 4), 5)
+    image = ct.ImageType("x", shape, 0.5, bias if len(bias) > 1 else bias[0], ct.colorlayout[colours])
+    traced = torch.jit.trace(Flat(torch.neg).eval(), torch.zeros(1, len(order), 4, 5))
+    path = save(traced, tmp_path, inputs=[image], outputs=[ct.TensorType("y")], compute_precision=ct.precision.FLOAT32)
+    pixels = np.random.default_rng(0).integers(0, 256, (1, len(order), 3, 5)).astype(np.float32)
+    expected = -(pixels[:, order] * 0.5 + np.float32(bias)[:, None, None])
+    for backend in (CoreMLProgram, CoreML):
+        session = ready_made(path, backend=backend)
+        assert session.inputs["x"].shape == (1, len(order), None, 5)
+        assert_same(session.run({"x": pixels}), {"y": expected})
+        with pytest.raises(EquivError, match="the RGB picture, 0 to 255"):
+            session.run({"x": pixels / 127.5 - 1})
+    with pytest.raises(EquivError, match="whole numbers"):
+        session.run({"x": pixels / 255})

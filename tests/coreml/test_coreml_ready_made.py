@@ -144,7 +144,8 @@ def test_a_neural_network_is_not_a_program(tmp_path):
         ready_made(tmp_path / "old.mlmodel")
 
 
-def test_an_image_input_is_refused_by_name(tmp_path):
-    path = save(traced(nn.ReLU(), 1, 3, 4, 4), tmp_path, inputs=[ct.ImageType("photo", (1, 3, 4, 4))])
+def test_an_image_output_is_refused_by_name(tmp_path):
+    ports = {"inputs": [ct.TensorType("x", (1, 3, 4, 4))], "outputs": [ct.ImageType("photo")]}
+    path = save(traced(nn.ReLU(), 1, 3, 4, 4), tmp_path, **ports)
     with pytest.raises(EquivError, match="'photo' is of Core ML's image type"):
         ready_made(path)

@@ -14,6 +14,7 @@ Bounds = tuple[tuple[int, float], ...]
 
 # `predict` takes and gives float16 as float32.
 DTYPES = {"FLOAT16": "float32", "FLOAT32": "float32", "DOUBLE": "float64", "INT32": "int32", "INT8": "int8"}
+CHANNELS = {"RGB": 3, "BGR": 3, "GRAYSCALE": 1, "GRAYSCALE_FLOAT16": 1}
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,18 @@ class Feature:
     dtype: str
     allowed: tuple[Bounds, ...]
     """One entry, or one for each enumerated shape."""
+    colours: str | None = None
+    """The colour space of an image. Its tensor is [1, channels, height, width], and RGB whatever this says."""
 
     @classmethod
     def read(cls, description: Any) -> Self:
         kind = description.type.WhichOneof("Type")
+        if kind == "imageType":
+            image = description.type.imageType
+            colours = image.ColorSpace.Name(image.colorSpace)
+            return cls(description.name, "float32", allowed_pictures(image, CHANNELS[colours]), colours)
         if kind not in ("multiArrayType", "stateType"):
-            raise EquivError(
-                f"'{description.name}' is of Core ML's {kind.removesuffix('Type')} type, and only tensors can be "
-                "compared. Convert the model with ct.TensorType inputs and outputs."
-            )
+            raise not_a_tensor(description.name, kind.removesuffix("Type"))
         array = description.type.stateType.arrayType if kind == "stateType" else description.type.multiArrayType
         return cls(description.name, DTYPES[array.ArrayDataType.Name(array.dataType)], allowed_shapes(array))
 
@@ -39,8 +43,12 @@ class Feature:
         """With None for an axis that has more than one size."""
         if len({len(bounds) for bounds in self.allowed}) > 1:
             return None
-        axes = [{size for ends in axis for size in ends} for axis in zip(*self.allowed, strict=True)]
+        axes = [{size for span in axis for size in span} for axis in zip(*self.allowed, strict=True)]
         return tuple(int(min(sizes)) if len(sizes) == 1 else None for sizes in axes)
+
+    @property
+    def has_byte_pixels(self) -> bool:
+        return self.colours in ("RGB", "BGR", "GRAYSCALE")
 
     def admit(self, name: str, value: Array) -> Array:
         """The value as Core ML takes it. `name` is what the user calls it."""
@@ -48,6 +56,11 @@ class Feature:
         if not any(is_within(value.shape, bounds) for bounds in self.allowed):
             shapes = " or ".join(map(describe, self.allowed))
             raise EquivError(f"'{name}' has shape {list(value.shape)}, but the Core ML model takes {shapes}.")
+        if self.has_byte_pixels and (outside := ~((value >= 0) & (value < 256))).any():
+            raise EquivError(
+                f"'{name}' holds {value[outside][0]:g}, but the Core ML model takes an image. Give the case the RGB "
+                "picture, 0 to 255, and let the PyTorch model scale it as the package does."
+            )
         if value.dtype == self.dtype:
             return value
         with np.errstate(all="ignore"):
@@ -59,9 +72,28 @@ class Feature:
         return cast
 
 
+def not_a_tensor(name: str, kind: str) -> EquivError:
+    return EquivError(
+        f"'{name}' is of Core ML's {kind} type, and only tensors can be compared. "
+        "Convert the model with ct.TensorType outputs, and ct.TensorType or ct.ImageType inputs."
+    )
+
+
+def allowed_pictures(image: Any, channels: int) -> tuple[Bounds, ...]:
+    leading = (1, 1), (channels, channels)
+    if image.HasField("imageSizeRange"):
+        return ((*leading, ends(image.imageSizeRange.heightRange), ends(image.imageSizeRange.widthRange)),)
+    sizes = image.enumeratedSizes.sizes or [image]
+    return tuple((*leading, (size.height, size.height), (size.width, size.width)) for size in sizes)
+
+
+def ends(sizes: Any) -> tuple[int, float]:
+    return sizes.lowerBound, inf if sizes.upperBound < 0 else sizes.upperBound
+
+
 def allowed_shapes(array: Any) -> tuple[Bounds, ...]:
     if ranges := array.shapeRange.sizeRanges:
-        return (tuple((axis.lowerBound, inf if axis.upperBound < 0 else axis.upperBound) for axis in ranges),)
+        return (tuple(map(ends, ranges)),)
     shapes = [option.shape for option in array.enumeratedShapes.shapes] or [array.shape]
     return tuple(tuple((size, size) for size in shape) for shape in shapes)
 

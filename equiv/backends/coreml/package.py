@@ -9,7 +9,7 @@ import coremltools as ct
 from coremltools.converters.mil.frontend.milproto.load import load
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from equiv.backends.coreml.features import Feature
+from equiv.backends.coreml.features import Feature, not_a_tensor
 from equiv.backends.coreml.links import METADATA_KEY, Links
 from equiv.backends.coreml.toolchain import captured_log
 from equiv.records.errors import EquivError
@@ -39,6 +39,9 @@ class Package:
         interface = next((entry for entry in spec.description.functions if entry.name == default), spec.description)
         groups = interface.input, interface.output, interface.state
         inputs, outputs, state = ({entry.name: Feature.read(entry) for entry in group} for group in groups)
+        for feature in outputs.values():
+            if feature.colours:
+                raise not_a_tensor(feature.name, "image")
         return cls(path, spec, file.parent / "weights", inputs, outputs, state)
 
     @property

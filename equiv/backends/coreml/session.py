@@ -12,7 +12,10 @@ from equiv.records.tensors import Arrays, Signature, next_name
 
 class Engine(Protocol):
     def predict(self, inputs: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
-        """The outputs, and the content of each state object afterwards. All go by Core ML's names."""
+        """The outputs, and the content of each state object afterwards. All go by Core ML's names.
+
+        An image is a tensor with its channels in the order of its colour space.
+        """
 
 
 class PackageSession(Session):
@@ -33,6 +36,8 @@ class PackageSession(Session):
         inputs = {
             link.feature: self.features[link.feature].admit(link.name, feed[link.name]) for link in self.links.inputs
         }
+        # An image's scale and bias are part of the model. The order of its channels is left to whoever feeds it.
+        inputs |= {name: inputs[name][:, ::-1] for name in inputs if self.features[name].colours == "BGR"}
         state = {name: inputs.pop(name) for name in self.package.state}
         outputs, state = self.engine.predict(inputs, state)
         results = {next_name(name): value for name, value in state.items()} | outputs
