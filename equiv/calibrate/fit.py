@@ -1,12 +1,16 @@
 """From how far the probes moved each element to a floor of a few bytes."""
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from equiv.calibrate.noise import SINGLE, Format
 from equiv.compare.limits import Floor
-from equiv.compare.measure import MASK, SMALL_MASK
+from equiv.compare.masks import MASK, SMALL_MASK, is_mask
+from equiv.compare.sampling import sample_of
+from equiv.compare.spreads import FEWEST, Spreads, lower_median
 from equiv.records.tensors import Array
 
 LEVEL_STEP = 4
@@ -17,44 +21,117 @@ OUTLIER = 24
 MOST_OUTLIERS, MOST_JUMPS = 32, 4096
 LEAST_SLACK, MOST_SLACK = 1.1, 3.5
 UNBOUNDED = 1e300
-SAMPLE = 1024
+INDEPENDENT = 4
+"""The first so many probes are never mirrors of each other."""
 
 
-def fit(expected: Array, probes: list[Array], stored_as: Format) -> Floor:
-    flat = expected.reshape(-1)
-    spread, least_slack = _spread(flat, [probe.reshape(-1) for probe in probes])
-    sizes = np.abs(flat, dtype=np.float64)
-    special = ~np.isfinite(sizes)
-    sizes[special] = spread[special] = 0
-    # However still the probes held it, a number may be stored with another last bit, or flushed to zero.
-    np.maximum(spread, (sizes + stored_as.tiny) * (2 * stored_as.unit) + 4 * SINGLE.tiny, out=spread)
+class Moves(NamedTuple):
+    """How far some probes moved the elements of one flattened tensor."""
+
+    greatest: Array
+    rms: Array
+    samples: Array
+    """Each probe's moves of the sample's elements, with their signs."""
+
+    @classmethod
+    def of(cls, expected: Array, probes: list[Array]) -> "Moves":
+        greatest, squares = np.full(expected.size, np.nan), np.zeros(expected.size)
+        samples = []
+        for probe in probes:
+            moves = np.subtract(probe, expected, dtype=np.float64).reshape(-1)
+            sizes = np.abs(moves)
+            if not math.isfinite(sizes.max()):
+                # A probe that left a function's domain says nothing of valid results.
+                lost = ~np.isfinite(moves)
+                moves[lost], sizes[lost] = 0, np.nan
+            np.fmax(greatest, sizes, out=greatest)
+            squares += moves * moves
+            samples.append(sample_of(moves))
+        rms = np.fmin(np.sqrt(squares / len(probes)), UNBOUNDED)
+        return cls(np.fmin(greatest, UNBOUNDED), rms, np.array(samples))
+
+    @property
+    def least_slack(self) -> float:
+        """The slack that is due because all elements may have moved as one."""
+        # If one error drives every element, whole probes come out strong or weak; independent errors average out.
+        strengths = np.fmax(np.abs(self.samples) / sample_of(self.greatest), 0).sum(1).tolist()
+        mean = sum(strengths) / len(strengths)
+        if not mean:
+            return LEAST_SLACK
+        deviation = math.dist(strengths, [mean] * len(strengths)) / math.sqrt(len(strengths))
+        return min(LEAST_SLACK + 3 * deviation / mean, MOST_SLACK)
+
+    @property
+    def coherence(self) -> float:
+        """The mean squared cosine between probes: one over the number of independent ways in which elements move."""
+        directions = np.sign(self.samples[:INDEPENDENT])
+        products = directions @ directions.T
+        lengths = np.maximum(products.diagonal(), 1)
+        squared_cosines = products**2 / lengths / lengths[:, None]
+        pairs = len(products) * (len(products) - 1)
+        return float(squared_cosines.sum() - squared_cosines.trace()) / pairs
+
+
+def fit(expected: Array, moves: Moves, stored_as: Format, with_spreads: bool) -> Floor:
+    """The floor of a flattened tensor."""
+    floor = _shared_limits(expected, moves.greatest, moves.least_slack, stored_as)
+    if not with_spreads:
+        return floor
+    moved = (moves.rms > 0) & np.isfinite(expected) & ~is_mask(expected)
+    if np.count_nonzero(moved) < FEWEST:
+        return floor
+    spreads = np.where(moved, np.maximum(moves.rms, _last_bit(np.abs(expected, dtype=np.float64), stored_as)), 0)
+    return replace(floor, spreads=Spreads.of(spreads, moves.coherence, float(floor.levels[-1])))
+
+
+class Widening:
+    """Fits one tensor's floors for a rougher arithmetic, step after step.
+
+    That has too few probes to go by alone. So each element also keeps its move under the finer arithmetic, times
+    the ratio between the two that other elements and earlier steps have shown.
+    """
+
+    def __init__(self) -> None:
+        self._logarithms = 0.0
+        self._steps = 0
+
+    def fit(self, expected: Array, fine: Moves, rough: Moves, floor: Floor, stored_as: Format) -> Floor:
+        ratio = self._ratio(fine, rough)
+        greatest = np.fmin(np.maximum(rough.greatest, fine.greatest * ratio), UNBOUNDED)
+        wider = _shared_limits(expected, greatest, max(fine.least_slack, rough.least_slack), stored_as)
+        return replace(wider, spreads=floor.spreads and floor.spreads.sampled(ratio))
+
+    def _ratio(self, fine: Moves, rough: Moves) -> float:
+        before, after = sample_of(fine.rms), sample_of(rough.rms)
+        moved = (before > 0) & (after > 0)
+        if not moved.any():
+            return 1.0
+        now = math.log(lower_median(after[moved] / before[moved]))
+        self._logarithms += now
+        self._steps += 1
+        return math.exp(max(now, self._logarithms / self._steps, 0))
+
+
+def _last_bit(sizes: Array, stored_as: Format) -> Array:
+    """However still the probes held it, a number may be stored with another last bit, or flushed to zero."""
+    return (sizes + stored_as.tiny) * (2 * stored_as.unit) + 4 * SINGLE.tiny
+
+
+def _shared_limits(expected: Array, greatest: Array, least_slack: float, stored_as: Format) -> Floor:
+    """Levels by magnitude, and exceptions, that cover each element's greatest move."""
+    sizes = np.abs(expected, dtype=np.float64)
+    if not math.isfinite(sizes.max()):
+        special = ~np.isfinite(sizes)
+        sizes[special] = 0
+        greatest = np.where(special, 0, greatest)
+    spread = np.maximum(greatest, _last_bit(sizes, stored_as))
     if (peak := float(spread.max())) <= LEVEL_STEP * spread.min():
         return Floor(np.array([_level(spread, peak, least_slack)]))
-    indices = _exceptions(flat, sizes, spread, stored_as.unit)
+    indices = _exceptions(expected, sizes, spread, stored_as.unit)
     exceptions = spread[indices] * MOST_SLACK
     if len(indices):
         sizes, spread = np.delete(sizes, indices), np.delete(spread, indices)
     return Floor(*_staircase(sizes, spread, least_slack), indices, exceptions)
-
-
-def _spread(expected: Array, probes: list[Array]) -> tuple[Array, float]:
-    """Each element's greatest move, and the slack that is due because all elements may have moved as one."""
-    spread = np.full(expected.shape, np.nan)
-    samples = []
-    for probe in probes:
-        moves = np.abs(np.subtract(probe, expected, dtype=np.float64))
-        moves[moves == np.inf] = np.nan  # A probe that left a function's domain says nothing of valid results.
-        np.fmax(spread, moves, out=spread)
-        samples.append(_sample(moves).copy())
-    # If one error drives every element, whole probes come out strong or weak; independent errors average out.
-    strengths = np.fmax(np.array(samples) / _sample(spread), 0).sum(1).tolist()
-    mean = sum(strengths) / len(strengths)
-    variation = math.dist(strengths, [mean] * len(strengths)) / math.sqrt(len(strengths)) / mean if mean else 0
-    return np.fmin(spread, UNBOUNDED), min(LEAST_SLACK + 3 * variation, MOST_SLACK)
-
-
-def _sample(values: Array) -> Array:
-    return values[:: len(values) // SAMPLE | 1]
 
 
 def _level(spread: Array, peak: float, least_slack: float) -> float:
@@ -65,7 +142,7 @@ def _level(spread: Array, peak: float, least_slack: float) -> float:
 
 def _exceptions(expected: Array, sizes: Array, spread: Array, unit: float) -> Array:
     """The elements that are far less certain than the rest, in absolute and in relative terms alike."""
-    peers = _sample(np.flatnonzero((sizes > 0) & (expected > MASK)))
+    peers = sample_of(np.flatnonzero((sizes > 0) & (expected > MASK)))
     size, move, share = _medians(sizes[peers], spread[peers], spread[peers] / sizes[peers])
     jumps = (spread > np.maximum(sizes, size) * min(2**14 * unit, 0.45)) & (spread > OUTLIER * spread.min())
     outliers = jumps | (spread > OUTLIER * np.maximum(move, share * sizes))

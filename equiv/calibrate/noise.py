@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equiv.compare.measure import MASK
+from equiv.compare.masks import MASK
+from equiv.records.arithmetic import Arithmetic
 from equiv.records.tensors import Array, Precision
 
 
@@ -33,11 +34,15 @@ FORMATS: dict[Precision, Format] = {
     "float16": Format(2.0**-11, 2.0**-14, 2.0**11, 2.0),
     "bfloat16": Format(2.0**-8, 2.0**-126, 2.0**8, 1.5),
 }
-SINGLE = FORMATS["float32"]
-_NARROW = {torch.float16: FORMATS["float16"], torch.bfloat16: FORMATS["bfloat16"]}
+SINGLE, HALF = FORMATS["float32"], FORMATS["float16"]
+DOUBLE_ROUNDING = 8 * 2.0**-53
+_NARROW = {torch.float16: HALF, torch.bfloat16: FORMATS["bfloat16"]}
+DOUBLES = (torch.float64, torch.complex128)
 
 SUMMING = 2.0
 """The deviation given to a sum, in units for each square root of its length. A plain loop has 0.3."""
+HALF_SUMMING = 0.8
+"""The same for a sum in float16. Its margin is less, or deep models could not be judged at all."""
 
 _POOL = 2**17 - 1
 
@@ -52,8 +57,23 @@ def _pool() -> Array:
 class Noise:
     """One probe's errors. Mirrored, they are the same errors with the opposite sign."""
 
-    def __init__(self, precision: Precision, seed: int, mirrored: bool = False) -> None:
+    def __init__(
+        self,
+        precision: Precision,
+        seed: int,
+        mirrored: bool = False,
+        arithmetic: Arithmetic = "ieee",
+        keeps_double: bool = True,
+    ) -> None:
         self.format = FORMATS[precision]
+        self.estimates = arithmetic == "arm"
+        """Whether reciprocals and their roots are estimates."""
+        self.works_in_half = arithmetic == "arm" and self.format is HALF
+        """Whether sums of products and activations are worked out in float16, and not only stored in it."""
+        self.keeps_double = keeps_double
+        """Whether float64 is taken at its word. If not, it is as inexact as any other float."""
+        self.met_estimate = False
+        """Whether the model has run an operator for which `estimates` matters."""
         self._seed = seed
         self._sign = -1.0 if mirrored else 1.0
         self._position = 0
@@ -67,22 +87,56 @@ class Noise:
         """The relative error inside an operator, which works in float32 whatever it stores."""
         return math.hypot(SINGLE.rounding, SUMMING * SINGLE.unit * math.sqrt(terms))
 
+    def accumulating(self, terms: float) -> float:
+        """The relative error inside a sum of products, which some runtimes work out in float16."""
+        if self.works_in_half:
+            return HALF_SUMMING * HALF.unit * math.sqrt(terms)
+        return self.summing(terms)
+
     def rounding(self, tensor: Tensor, terms: float = 0) -> float:
         """The relative error of a stored result."""
+        if self.keeps_double and tensor.dtype in DOUBLES:
+            return DOUBLE_ROUNDING * math.sqrt(1 + terms)
         return max(self.format.rounding, _NARROW.get(tensor.dtype, SINGLE).rounding, self.summing(terms))
+
+    def hides(self, deviation: float) -> bool:
+        """Whether an error this small is lost in the rounding that every stored tensor gets, and can be left out."""
+        return 16 * deviation < self.format.rounding
 
     def draw(self, like: Array, deviation: float) -> Array:
         self._position = (self._position * 1_664_525 + 1_013_904_223) % 2**32
         start = (self._position >> 8) % _POOL
-        run = _pool()[start : start + min(like.size, _POOL)]
-        values = run if like.size <= _POOL else np.resize(run, like.size)
-        return values.reshape(like.shape) * np.float32(self._sign * deviation)
+        factor = np.float32(self._sign * deviation)
+        if like.size <= _POOL:
+            return _pool()[start : start + like.size].reshape(like.shape) * factor
+        return np.resize(_pool()[start : start + _POOL] * factor, like.shape)
 
     def relative(self, values: Array, deviation: float) -> Array:
         errors = self.draw(values, deviation)
-        if self.format.tiny > SINGLE.tiny:  # A tiny number loses digits, and may vanish, but it keeps its sign.
-            errors = np.maximum(errors * (1 + self.format.tiny / np.maximum(np.abs(values), self.format.tiny**2)), -1)
-        return errors * values
+        if self.format is not HALF or deviation < SINGLE.unit:
+            return np.asarray(errors * values)
+        # A tiny number loses digits, and may vanish, but it keeps its sign.
+        sizes = np.abs(values)
+        errors *= sizes + HALF.tiny
+        if sizes.size and sizes.min() < 2 * deviation * HALF.tiny:
+            errors = np.clip(errors, -sizes, sizes)
+        return np.asarray(errors)
+
+    def inexact(self, values: Array, errors: Array) -> Array:
+        """The errors, but for those of values that every runtime gets exactly."""
+        if np.count_nonzero(np.rint(values) == values):
+            return np.where(self.is_exact(values), 0, errors)
+        return errors
+
+    def is_short(self, values: Array) -> bool:
+        """Whether all have so few binary digits that no rounding has touched them, as eighths of counts have."""
+        if values.dtype.kind != "f":
+            return values.dtype.kind != "c"
+        if values.size and not (math.frexp(values.item(values.size // 2))[0] * self.format.whole).is_integer():
+            return False
+        digits = np.frexp(values)[0] * self.format.whole
+        in_range = (np.abs(values) >= self.format.tiny) | (values == 0)
+        return bool(((np.rint(digits) == digits) & in_range).all())
 
     def is_exact(self, values: Array) -> Array:
         """Counts, lengths, positions and masks, which every runtime gets exactly."""
@@ -104,12 +158,20 @@ def is_float(value: object) -> bool:
 
 def read(tensor: Tensor) -> Array:
     """The values, without a copy where numpy has the type."""
-    return (tensor.float() if tensor.dtype in _NARROW else tensor).numpy(force=True)
+    if tensor.dtype in _NARROW:
+        tensor = tensor.float()
+    try:
+        return tensor.numpy()
+    except RuntimeError:  # It is a parameter, or a lazy conjugate.
+        return tensor.numpy(force=True)
 
 
 def add(tensor: Tensor, values: Array, errors: Array) -> None:
     """Change a tensor in place, given what `read` gave for it. Infinities stay as they are."""
     finite = np.isfinite(errors)
-    np.add(values, errors, out=values, where=np.count_nonzero(finite) == finite.size or finite)
+    if np.count_nonzero(finite) == finite.size:
+        values += errors
+    else:
+        np.add(values, errors, out=values, where=finite)
     if tensor.dtype in _NARROW:
         tensor.copy_(torch.from_numpy(values))

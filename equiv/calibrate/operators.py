@@ -6,9 +6,10 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from equiv.calibrate import rules
-from equiv.calibrate.noise import Noise, is_float
+from equiv.calibrate.noise import DOUBLES, Noise, is_float
 from equiv.calibrate.rules import Call, Rule
 from equiv.torch_internals import (
     DispatchMode,
@@ -47,8 +48,12 @@ def _inner(operand: int) -> Rule:
 
 _KINDS: dict[str, Rule | None] = {
     _EXACT: None,
-    "add sub rsub mul div square sqrt reciprocal leaky_relu _prelu_kernel arange linspace": rules.arithmetic,
-    "_to_copy": rules.cast,
+    "add sub rsub mul": rules.elementary,
+    "div": rules.division,
+    "square sqrt leaky_relu _prelu_kernel arange linspace": rules.arithmetic,
+    "reciprocal": rules.estimated(rules.arithmetic),
+    "rsqrt": rules.estimated(rules.function),
+    "to _to_copy": rules.cast,
     "pow": rules.power,
     "sigmoid hardsigmoid": rules.bounded(0, 1),
     "tanh erf": rules.bounded(-1, 1),
@@ -65,22 +70,25 @@ _KINDS: dict[str, Rule | None] = {
     "cumsum": rules.scan,
     "layer_norm native_layer_norm rms_norm": rules.normalization(lambda args: math.prod(args[1])),
     "group_norm": rules.normalization(lambda args: math.prod(args[0].shape[1:]) / args[1]),
-    "instance_norm": rules.normalization(lambda args: math.prod(args[0].shape[2:])),
+    "instance_norm": rules.estimated(rules.normalization(lambda args: math.prod(args[0].shape[2:]))),
     "batch_norm": rules.function,
     "softmax _softmax _safe_softmax": rules.softmax,
     "log_softmax _log_softmax": rules.log_softmax,
     "scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu": rules.attention,
     "lstm gru rnn_tanh rnn_relu lstm_cell gru_cell": rules.recurrence,
     "upsample_linear1d upsample_bilinear2d upsample_bicubic2d upsample_trilinear3d": rules.interpolation,
-    "_fft_r2c _fft_c2r _fft_c2c _native_multi_head_attention _transformer_encoder_layer_fwd": rules.fused,
+    "_fft_r2c _fft_c2r _fft_c2c": rules.fourier,
+    "_native_multi_head_attention _transformer_encoder_layer_fwd": rules.fused,
     "mkldnn_rnn_layer native_group_norm _trilinear _cdist_forward _euclidean_dist logcumsumexp": rules.fused,
 }
+_OWN_NAMESPACES = ("aten", "prims", "prim", "profiler", "quantized", "quantized_decomposed", "mkldnn")
 _RULES = {name: rule for names, rule in _KINDS.items() for name in names.split()}
 
 
 class _Plan(NamedTuple):
     rule: Rule | None
     jumps: bool = False
+    name: str = ""
 
 
 def _by_parts(*_: Any) -> Any:
@@ -97,17 +105,28 @@ def _plan(operator: OpOverload) -> _Plan:
     written, overload = operator.overloadpacket.__name__, overload_name(operator)
     name = written.removesuffix("_")
     jumps = not {name, f"{name}.{overload}"}.isdisjoint(_JUMPS.split())
-    if name in _RULES and overload != "vec":
+    is_own = operator.namespace in _OWN_NAMESPACES
+    if is_own and name in _RULES and overload != "vec":
         rule = _RULES[name]
-    elif is_composite(operator) and (name == "to" or not operator.is_view):
+    elif is_composite(operator) and (name == "type_as" or not operator.is_view):
         return _Plan(_by_parts)
     elif operator.is_view or torch.Tag.inplace_view in operator.tags or not schema_of(operator).returns:
-        rule = None
+        return _Plan(None, name=name)
+    elif not is_own:
+        return _Plan(rules.unseen, name=f"the operator {operator.namespace}::{written}")
     else:
         rule = rules.arithmetic if jumps else rules.function
     if rule not in (None, rules.arithmetic) and written.endswith("_") and schema_of(operator).is_mutable:
         return _Plan(partial(_in_place, rule), jumps)
     return _Plan(rule, jumps)
+
+
+def _is_in_double(args: Sequence[Any]) -> bool:
+    """Whether an operator on these works in float64. A scalar of that type does not make it so."""
+    for arg in args[:2]:
+        if isinstance(arg, Tensor) and arg.dtype in DOUBLES:
+            return bool(arg.ndim) or not any(is_float(other) and other.ndim for other in args)
+    return False
 
 
 class Rounding(DispatchMode):
@@ -120,6 +139,13 @@ class Rounding(DispatchMode):
         self._noise = noise
         self.jumped = False
         """Whether a float went through an operator that is not continuous."""
+        self.unseen = ""
+        """What the model computes with, other than PyTorch's own operators."""
+        self._left_torch = False
+
+    def begin_step(self) -> None:
+        self._left_torch = False
+        self._noise.rewind()
 
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
@@ -127,13 +153,28 @@ class Rounding(DispatchMode):
         call = partial(func, **kwargs) if kwargs else func
         if isinstance(func, HigherOrderOperator):  # Control flow in an exported program.
             return call(*(partial(self._within, arg) if callable(arg) else arg for arg in args))
-        rule, jumps = _plan(func)
+        rule, jumps, name = _plan(func)
+        if name:
+            rule = self._watch_for_unseen(rule, name, args)
+        elif rule not in (None, _by_parts, rules.cast) and self._noise.keeps_double and _is_in_double(args):
+            rule = rules.double
         result = call(*args) if rule is None else rule(self._noise, call, args)
         if result is NotImplemented:
             return self._within(composite_kernel(func), *args, **(kwargs or {}))
         if jumps or (rule is rules.cast and not is_float(result)):
             self.jumped = self.jumped or any(map(is_float, args))
         return result
+
+    def _watch_for_unseen(self, rule: Rule | None, name: str, args: Sequence[Any]) -> Rule | None:
+        """The rule to follow. Values leave for numpy through `resolve_neg`, and come back through `lift_fresh`."""
+        if rule is rules.unseen:
+            self.unseen = name
+        elif name == "resolve_neg" and is_float(args[0]):
+            self._left_torch = True
+        elif name == "lift_fresh" and self._left_torch and is_float(args[0]) and args[0].ndim:
+            self.unseen = "numpy or Python"
+            return rules.unseen
+        return rule
 
     def _within(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The mode is off while it handles an operator; this turns it on for the operator's parts."""

@@ -1,19 +1,21 @@
 """Run the reference a few times with its rounding errors exaggerated, and see how far each element moves."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
 
-from equiv.calibrate.fit import fit
-from equiv.calibrate.noise import FORMATS, Noise
+from equiv.calibrate.noise import Noise
 from equiv.calibrate.operators import Rounding
-from equiv.calibrate.storage import Weights, recomputed, stored
-from equiv.compare.limits import NoFloor
-from equiv.compare.measure import real
+from equiv.calibrate.storage import Weights, recomputed, stored, unsettled
+from equiv.calibrate.tensor import TensorCalibrator
+from equiv.case import Case
+from equiv.compare import resolve
+from equiv.records.arithmetic import Arithmetic
 from equiv.records.tensors import Array, Arrays, Precision, Step
 from equiv.reference import TorchReference
 from equiv.stream.loop import run
@@ -21,7 +23,18 @@ from equiv.stream.recording import Recording
 from equiv.torch_internals import optimized_execution
 from equiv.workers import counted
 
-PROBES, QUICK_PROBES = 5, 4
+PROBES: Mapping[Arithmetic, int] = {"ieee": 5, "arm": 2}
+QUICK_PROBES: Mapping[Arithmetic, int] = {"ieee": 4, "arm": 2}
+
+
+@dataclass
+class _Findings:
+    recordings: dict[Arithmetic, list[Recording]] = field(default_factory=lambda: {"ieee": [], "arm": []})
+    """The probes' results, with the mirrored ones last."""
+    failure: str = ""
+    """Why some probes are of no use."""
+    unseen: str = ""
+    unordered: Mapping[str, int] = field(default_factory=dict)
 
 
 def calibrate(
@@ -29,70 +42,118 @@ def calibrate(
 ) -> Iterator[Arrays]:
     """Yield the packed floors of each step. Where the model cannot be calibrated, they say why."""
     with TemporaryDirectory(prefix="equiv-") as scratch, ExitStack() as open_files:
-        probes, reason = _run_probes(build, recording, precision, thorough, Path(scratch))
+        found = _run_probes(build, recording, precision, PROBES if thorough else QUICK_PROBES, Path(scratch))
         # Windows cannot remove the folder while a stream holds its file.
-        streams = [open_files.enter_context(closing(iter(probe))) for probe in probes]
-        explained: set[str] = set()
-        for step in recording:
-            results = [moved.expected for stream in streams if (moved := next(stream, None))]
+        streams = {
+            arithmetic: [open_files.enter_context(closing(iter(probe))) for probe in probes]
+            for arithmetic, probes in found.recordings.items()
+        }
+        tensors: dict[str, TensorCalibrator] = {}
+        for number, step in enumerate(recording, 1):
+            ieee, arm = _next_results(streams["ieee"]), _next_results(streams["arm"])
             floors = {}
             for name, expected in step.expected.items():
-                floor = _floor(expected, [result[name] for result in results if name in result], precision)
-                if floor is None:  # Once is enough for the reason: floors are stored for every step.
-                    floor = NoFloor("" if name in explained else reason).pack()
-                    explained.add(name)
-                floors[name] = floor
+                if name not in tensors:
+                    tensors[name] = TensorCalibrator(precision, found.failure, found.unseen, found.unordered.get(name))
+                # A golden holds state at the last step only, and spreads between would dwarf it.
+                with_spreads = name not in recording.state or number == recording.steps
+                floors[name] = tensors[name].calibrate(expected, _each(name, ieee), _each(name, arm), with_spreads)
             yield floors
 
 
+def _next_results(streams: list[Iterator[Step]]) -> list[Arrays]:
+    return [step.expected for stream in streams if (step := next(stream, None))]
+
+
+def _each(name: str, results: list[Arrays]) -> list[Array]:
+    return [result[name] for result in results if name in result]
+
+
 def _run_probes(
-    build: Callable[[], TorchReference], recording: Recording, precision: Precision, thorough: bool, scratch: Path
-) -> tuple[list[Recording], str]:
-    """The probes' results, and the likely reason if some are of no use."""
+    build: Callable[[], TorchReference],
+    recording: Recording,
+    precision: Precision,
+    counts: Mapping[Arithmetic, int],
+    scratch: Path,
+) -> _Findings:
     try:
         reference = build()
     except Exception as error:
-        return [], f"building the model again for calibration raised {_describe(error)}"
+        return _Findings(failure=f"building the model again for calibration raised {_describe(error)}")
+    found = _Findings(unordered=_unordered_axes(reference.case, recording))
     weights = Weights(reference)
-    recordings: list[Recording] = []
-    reason = "its shape depends on rounding"
+    keeps_double = not _is_all_double(recording)
+
+    def probe(seed: int, mirrored: bool, arithmetic: Arithmetic) -> _Probe:
+        noise = Noise(precision, seed, mirrored, arithmetic, keeps_double)
+        runner = _Probe(reference, weights, noise, found.unseen)
+        steps = counted(runner.steps(recording), restart_clock=True)  # A probe is far slower than a run.
+        path = scratch / f"{arithmetic}-{seed}-{mirrored}"
+        found.recordings[arithmetic].append(Recording.write(path, steps, ()))
+        found.failure = runner.failure or found.failure
+        found.unseen = runner.rounding.unseen
+        return runner
+
+    def probes(seeds: range, arithmetic: Arithmetic) -> list[_Probe]:
+        runners = [probe(seed, False, arithmetic) for seed in seeds]
+        for seed, runner in zip(seeds, runners, strict=True):
+            # An element at an edge is crossed by one sign of the errors only, so such models get both.
+            if runner.rounding.jumped:
+                probe(seed, True, arithmetic)
+        return runners
+
     try:
-        for seed in range(PROBES if thorough else QUICK_PROBES):
-            for mirrored in (False, True):
-                probe = _Probe(reference, weights, Noise(precision, seed, mirrored))
-                steps = counted(probe.steps(recording), restart_clock=True)  # A probe is far slower than a run.
-                recordings.append(Recording.write(scratch / str(len(recordings)), steps, ()))
-                reason = probe.failure or reason
-                # An element at an edge is crossed by one sign of the errors only, so such models get both.
-                if not probe.rounding.jumped:
-                    break
+        runners = probes(range(counts["ieee"]), "ieee")
+        meets_estimates = any(runner.noise.met_estimate for runner in runners)
+        # Beside the rounding of bfloat16, nothing that ARM does differently shows.
+        if precision == "float16" or (precision == "float32" and meets_estimates):
+            probes(range(counts["ieee"], counts["ieee"] + counts["arm"]), "arm")
     finally:
         weights.restore()
-    return recordings, reason
+    return found
+
+
+def _is_all_double(recording: Recording) -> bool:
+    """Whether the model takes float64 throughout. That is a habit more than a need, and converters narrow it."""
+    feed = next(recording.feeds())
+    floats = [values.dtype for name, values in feed.items() if values.dtype.kind == "f" and name not in recording.state]
+    return bool(floats) and all(dtype == np.float64 for dtype in floats)
+
+
+def _unordered_axes(case: Case, recording: Recording) -> dict[str, int]:
+    """The tensors that some backend may return in any order. The probes may reorder them too."""
+    names, axes = (*recording.outputs, *recording.state), {}
+    for target in case.backends.values():
+        tolerances = resolve(names, case.tolerance, target.tolerance)
+        axes |= {name: tolerance.axis for name, tolerance in tolerances.items() if tolerance.unordered}
+    return axes
 
 
 class _Probe:
     """The reference as some other correct runtime might run it."""
 
-    def __init__(self, reference: TorchReference, weights: Weights, noise: Noise) -> None:
+    def __init__(self, reference: TorchReference, weights: Weights, noise: Noise, unseen: str) -> None:
         self._reference = reference
         self._weights = weights
-        self._noise = noise
+        self.noise = noise
         self.state = reference.state
         self.rounding = Rounding(noise)
+        self.rounding.unseen = unseen
         self.failure = ""
 
     def reset(self) -> None:
         self._weights.restore()
         with torch.inference_mode(), np.errstate(all="ignore"):
             self._reference.reset()
-            self._weights.shake(self._noise)
+            self._weights.shake(self.noise)
 
     def __call__(self, arguments: Arrays, /) -> Arrays:
         # Inference mode shows the dispatch mode whole operators; TorchScript's optimiser would fuse some out of sight.
         with torch.inference_mode(), optimized_execution(False), np.errstate(all="ignore"):
-            arguments = stored(self._noise, arguments)
-            self._noise.rewind()
+            arguments = stored(self.noise, arguments)
+            if self.rounding.unseen:
+                arguments = unsettled(self.noise, arguments)
+            self.rounding.begin_step()
             with self.rounding:
                 return self._reference(arguments)
 
@@ -107,19 +168,8 @@ class _Probe:
         feeds = recording.feeds()
         if not isinstance(self._reference.case.state, dict):
             first = next(feeds)
-            yield first | {name: recomputed(self._noise, first[name]) for name in self.state if name in first}
+            yield first | {name: recomputed(self.noise, first[name]) for name in self.state if name in first}
         yield from feeds
-
-
-def _floor(expected: Array, probes: list[Array], precision: Precision) -> Array | None:
-    if expected.dtype.kind in "biu" or not expected.size:
-        return np.empty(0, np.uint8)
-    usable = [real(probe) for probe in probes if probe.shape == expected.shape]
-    if len(usable) < 3:
-        return None
-    stored_as = FORMATS["float16" if expected.dtype == np.float16 and precision == "float32" else precision]
-    with np.errstate(all="ignore"):
-        return fit(real(expected), usable, stored_as).pack()
 
 
 def _describe(error: Exception) -> str:

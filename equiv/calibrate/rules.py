@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equiv.calibrate.noise import SINGLE, Noise, add, is_float, read
-from equiv.compare.measure import MASK
+from equiv.calibrate.noise import DOUBLES, HALF, SINGLE, Noise, add, is_float, read
+from equiv.compare.masks import MASK
+from equiv.compare.sampling import sample_of
 from equiv.records.tensors import Array
 
 Call = Callable[..., Any]
@@ -26,6 +27,19 @@ LONG_SUM = 100
 RESCALE = 0.8125
 """Scaling by this changes how every partial sum rounds, and nothing else."""
 OWN_ERROR = 4
+HALF_APPROXIMATION = 1.0
+"""The absolute error of an activation that is worked out in float16, in its units."""
+ESTIMATE = 2e-5
+"""The relative error of NEON's 8-bit estimate of a reciprocal, or of its root, after one step of Newton's method."""
+FOURIER = 3
+"""The error of a Fourier transform, in float32 units of the spectrum's level for each point of its length.
+
+Runtimes build their sines from float32 angles of up to 2 pi times the length.
+"""
+DEMOTION = 8
+"""The error of a float64 passage that a runtime without the type runs in its own, in roundings of the result."""
+UNSEEN = 2.0**-16
+"""The error allowed to arithmetic that cannot be looked into, as a share of its arguments and of its result's level."""
 
 
 def arithmetic(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
@@ -36,17 +50,71 @@ def arithmetic(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     return result
 
 
-def cast(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """A runtime may skip a cast to a narrower float."""
+def elementary(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """A sum or a product of two. Of numbers with few digits it is exact, so that a tie stays a tie."""
     result = call(*args)
-    if is_float(result) and result.dtype != args[0].dtype and result.itemsize < 4:
+    if is_float(result) and not (noise.is_short(read(result)) and _are_short(noise, args)):
         _jitter_inexact(noise, result, noise.rounding(result))
+    return result
+
+
+def division(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """A runtime may multiply by the reciprocal, which is exact only for a power of two."""
+    divisor = args[1].item() if isinstance(args[1], Tensor) and args[1].numel() == 1 else args[1]
+    is_power_of_two = isinstance(divisor, int | float) and abs(math.frexp(divisor)[0]) == 0.5
+    return (elementary if is_power_of_two else arithmetic)(noise, call, args)
+
+
+def estimated(rule: Rule) -> Rule:
+    """Marks an operator that ends in a reciprocal, or the root of one."""
+
+    def with_estimate(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+        result = rule(noise, call, args)
+        noise.met_estimate = True
+        if noise.estimates and is_float(result):
+            values = read(result)
+            # The estimate is never too high, so its errors add up wherever they are summed.
+            errors = noise.draw(values, ESTIMATE / 2) + noise.draw(np.empty(()), ESTIMATE)
+            add(result, values, errors * values)
+        return result
+
+    return with_estimate
+
+
+def cast(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """A runtime may skip a cast to a narrower float, or have no wider one to cast from."""
+    result = call(*args)
+    if not is_float(result) or result.dtype == args[0].dtype:
+        return result
+    if noise.keeps_double and args[0].dtype in DOUBLES and not noise.is_short(read(args[0])):
+        values = read(result)
+        deviation = max(DEMOTION * SINGLE.rounding, 2 * noise.rounding(result))
+        add(result, values, noise.inexact(values, noise.relative(values, deviation)))
+        add(result, values, noise.inexact(values, noise.draw(values, deviation / 2) * _usual_size(values)))
+    elif result.itemsize < 4:
+        _jitter_inexact(noise, result, noise.rounding(result))
+    return result
+
+
+def double(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """Any operator in float64."""
+    return _rounded(noise, call(*args), max(args[0].shape, default=0) if isinstance(args[0], Tensor) else 0)
+
+
+def unseen(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """A custom operator, or the return of values that numpy has worked on."""
+    result = call(*(jittered(noise, arg, UNSEEN) for arg in args))
+    for tensor in _floats(result):
+        values = read(tensor)
+        deviation = max(UNSEEN, 2 * noise.rounding(tensor))
+        errors = noise.draw(values, deviation) * (np.abs(values) + _usual_size(values))
+        add(tensor, values, noise.inexact(values, errors))
     return result
 
 
 def function(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The rounded result for a slightly different argument. This is the rule for operators that have no other."""
-    if args and is_float(args[0]):
+    if args and is_float(args[0]) and not noise.hides(SINGLE.rounding):
         args = (args[0].clone(), *args[1:])
         _jitter_inexact(noise, args[0], SINGLE.rounding)
     return arithmetic(noise, call, args)
@@ -54,11 +122,14 @@ def function(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
 
 def power(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """Computed as exp(y log x): the error grows with the logarithm. A square is only a product."""
-    result = arithmetic(noise, call, args)
-    if is_float(result) and not (isinstance(args[1], int | float) and args[1] in (1, 2)):
+    exponent = args[1] if isinstance(args[1], int | float) else None
+    rule = estimated(arithmetic) if exponent in (-0.5, -1) else arithmetic
+    result = rule(noise, call, args)
+    if is_float(result) and exponent not in (1, 2):
         values = read(result)
-        errors = noise.draw(values, SINGLE.rounding / 2) * values * np.log(np.abs(values))
-        add(result, values, errors * ~noise.is_exact(values))
+        rounding = HALF.rounding if noise.works_in_half else SINGLE.rounding
+        errors = noise.draw(values, rounding / 2) * values * np.log(np.abs(values))
+        add(result, values, noise.inexact(values, errors))
     return result
 
 
@@ -78,7 +149,7 @@ def bounded(low: float = -math.inf, high: float = math.inf) -> Rule:
 
 def periodic(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """Reducing a large angle costs a rounding of the angle."""
-    return bounded(-1, 1)(noise, call, (_jittered(noise, args[0]),))
+    return bounded(-1, 1)(noise, call, (_summed(noise, args[0]),))
 
 
 def log_sigmoid(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
@@ -101,13 +172,15 @@ def product(operand: int, terms: Terms) -> Rule:
     """Sums of products. Terms that cancel are covered through the operand, those that add up through the result."""
 
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-        half = terms(args) / 2
-        shaken = [_jittered(noise, arg, half) if i == operand else arg for i, arg in enumerate(args)]
+        length = terms(args)
+        deviation = noise.accumulating(length / 2)
+        shaken = list(args)
+        shaken[operand] = jittered(noise, args[operand], deviation)
         result = call(*shaken)
         if is_float(result):
-            if 2 * half >= LONG_SUM and result.dtype == torch.float32:
+            if length >= LONG_SUM and result.dtype == torch.float32 and noise.format is SINGLE:
                 _exaggerate_own_error(result, call, shaken, weight=operand + 1)
-            _jitter_inexact(noise, result, noise.rounding(result, half))
+            _jitter_inexact(noise, result, max(noise.rounding(result), deviation))
         return result
 
     return rule
@@ -125,7 +198,7 @@ def convolution(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     transposed = len(args) > 7 and args[6]
     result = product(0, lambda _: weight.numel() / max(weight.shape[int(transposed)], 1))(noise, call, args)
     tiled = weight.shape[2:] == (3, 3) and weight.shape[1] > 1 and max(weight.shape[:2]) > 8 and max(stride) == 1
-    if tiled and not transposed and is_float(result) and result.numel():
+    if tiled and not transposed and is_float(result) and result.numel() and not noise.hides(WINOGRAD * SINGLE.unit):
         # Winograd's method is less exact, and spreads the error of large values over their tile.
         nearby = torch.nn.functional.max_pool2d(result.abs().float().mean(-3, keepdim=True), 7, 1, 3)
         values = read(result)
@@ -137,7 +210,7 @@ def reduction(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     if not is_float(args[0]) or noise.is_exact(values := read(args[0])).all():
         return arithmetic(noise, call, args)
     terms = _with_repeats(values, values.size / max(_floats(call(*args))[0].numel(), 1))
-    return _rounded(noise, call(_jittered(noise, args[0], terms / 2), *args[1:]), terms)
+    return _rounded(noise, call(_summed(noise, args[0], terms / 2), *args[1:]), terms)
 
 
 def scan(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
@@ -160,9 +233,10 @@ def normalization(terms: Terms) -> Rule:
         signal = args[0].clone(memory_format=torch.contiguous_format)
         rows = read(signal).reshape(-1, round(terms(args)))
         count = _with_repeats(rows, rows.shape[1], zeros=True)
-        sums = np.abs(rows.sum(1, keepdims=True)) * noise.summing(count / 16)
-        sums += np.abs(rows).sum(1, keepdims=True) * SINGLE.rounding
-        add(signal.view(rows.shape), rows, noise.draw(rows, 1 / rows.shape[1]) * sums)
+        if not noise.hides(noise.summing(count / 16)):
+            sums = np.abs(rows.sum(1, keepdims=True)) * noise.summing(count / 16)
+            sums += np.abs(rows).sum(1, keepdims=True) * SINGLE.rounding
+            add(signal.view(rows.shape), rows, noise.draw(rows, 1 / rows.shape[1]) * sums)
         # A sum of squares errs less than `summing` allows for, and the root halves that.
         return _rounded(noise, call(signal, *args[1:]), count / 32)
 
@@ -173,7 +247,13 @@ def softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The rounding of each logit's distance from the greatest becomes a relative error."""
     result = call(*args)
     values = read(result)
-    add(result, values, noise.draw(values, SINGLE.rounding / 4) * values * np.log(values))
+    if noise.works_in_half:
+        add(result, values, noise.relative(values, noise.accumulating(_along(args) / 4)))
+        add(result, values, noise.draw(values, HALF.rounding / 4) * values * np.log(values))
+        # The exponential has no subnormal results, and is cut off below the least normal one.
+        add(result, values, np.abs(noise.draw(values, HALF.tiny)) * values.max(args[1], keepdims=True, initial=0))
+    elif noise.format is SINGLE:
+        add(result, values, noise.draw(values, SINGLE.rounding / 4) * values * np.log(values))
     return _rounded(noise, result, _along(args) / 4)
 
 
@@ -181,7 +261,7 @@ def log_softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The logarithm turns the relative error of the softmax into an absolute one."""
     result = _rounded(noise, call(*args))
     values = read(result)
-    add(result, values, noise.draw(values, noise.rounding(result, _along(args) / 4)))
+    add(result, values, noise.draw(values, max(noise.rounding(result), noise.accumulating(_along(args) / 4))))
     return result
 
 
@@ -189,8 +269,8 @@ def attention(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     query, key, value, *rest = args
     half = key.shape[-2] / 2
     # The scores and weights between the two products are stored too, so these operands get a whole rounding.
-    query, value = _rounded(noise, query.clone(), query.shape[-1]), _rounded(noise, value.clone(), half)
-    return _rounded(noise, call(query, key, value, *rest), half)
+    query, value = _accumulated(noise, query.clone(), query.shape[-1]), _accumulated(noise, value.clone(), half)
+    return _accumulated(noise, call(query, key, value, *rest), half)
 
 
 def recurrence(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
@@ -201,8 +281,9 @@ def recurrence(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
         return NotImplemented
     batch, hidden = parts[0].shape[-2] if parts[0].ndim > 1 else 1, parts[0].shape[-1]
     frames = signal.numel() / max(signal.shape[-1] * batch, 1)
-    parts = [_jittered(noise, part, hidden) for part in parts]
-    result = call(_jittered(noise, signal, signal.shape[-1]), parts[0] if isinstance(state, Tensor) else parts, *rest)
+    parts = [jittered(noise, part, noise.accumulating(hidden)) for part in parts]
+    signal = jittered(noise, signal, noise.accumulating(signal.shape[-1]))
+    result = call(signal, parts[0] if isinstance(state, Tensor) else parts, *rest)
     for tensor in _floats(result):  # A saturated gate lets its error add up from frame to frame.
         _approximate(noise, tensor, 1.0, math.sqrt(2 + frames / 4))
     return result
@@ -222,15 +303,41 @@ def interpolation(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
 
 
 def fused(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """Many sums in one call, in an order that is not ours to see: transforms, distances, whole layers."""
+    """Many sums in one call, in an order that is not ours to see: distances, whole layers."""
     terms = max(args[0].shape[-2:], default=1) if is_float(args[0]) else 1
-    result = call(_jittered(noise, args[0], terms), *args[1:])
+    result = call(jittered(noise, args[0], noise.accumulating(terms)), *args[1:])
     for tensor in _floats(result):
         if tensor.numel() and tensor.ndim:
             values = read(tensor)
             level = np.sqrt(np.mean(np.abs(values) ** 2, -1, keepdims=True))
-            add(tensor, values, noise.draw(values, noise.rounding(tensor, terms)) * level)
+            deviation = max(noise.rounding(tensor), noise.accumulating(terms))
+            add(tensor, values, noise.draw(values, deviation) * level)
     return result
+
+
+def fourier(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """Runtimes multiply by a matrix of sines, or a chirp. Its error leaks each frame's power into every bin."""
+    result = call(*args)
+    if result.numel():
+        values, axes = read(result), tuple(args[1])
+        length = sum(max(args[0].shape[axis], result.shape[axis]) for axis in axes)
+        level = np.sqrt(np.mean(np.abs(values) ** 2, axes, keepdims=True))
+        deviation = max(FOURIER * SINGLE.unit * length, noise.accumulating(length / 2), noise.rounding(result))
+        errors = noise.draw(values, deviation)
+        if result.is_complex():
+            errors = errors + 1j * noise.draw(values, deviation)
+        add(result, values, errors * level)
+    return _rounded(noise, result)
+
+
+def jittered(noise: Noise, value: Any, deviation: float) -> Any:
+    """A copy of an argument with the error of a sum. Put there, it comes out in proportion to the terms."""
+    if not is_float(value) or noise.hides(deviation):
+        return value
+    copy = value.clone()
+    values = read(copy)
+    add(copy, values, noise.draw(values, deviation) * values)
+    return copy
 
 
 def _floats(result: Any) -> list[Tensor]:
@@ -250,19 +357,30 @@ def _with_repeats(values: Array, terms: float, zeros: bool = False) -> float:
     return terms + int(np.count_nonzero(repeats)) / len(repeats) * terms**2 / 16
 
 
+def _are_short(noise: Noise, args: Sequence[Any]) -> bool:
+    return all(noise.is_short(read(arg) if isinstance(arg, Tensor) else np.array(arg)) for arg in args)
+
+
+def _usual_size(values: Array) -> float:
+    sizes = np.abs(sample_of(values))
+    sizes = sizes[np.isfinite(sizes)]
+    return float(np.median(sizes)) if len(sizes) else 0.0
+
+
 def _jitter_inexact(noise: Noise, tensor: Tensor, deviation: float) -> None:
     values = read(tensor)
-    add(tensor, values, noise.relative(values, deviation) * ~noise.is_exact(values))
+    add(tensor, values, noise.inexact(values, noise.relative(values, deviation)))
 
 
-def _jittered(noise: Noise, value: Any, terms: float = 0) -> Any:
-    """A copy of an argument with the error of a sum. Put there, it comes out in proportion to the terms."""
-    if not is_float(value):
-        return value
-    copy = value.clone()
-    values = read(copy)
-    add(copy, values, noise.draw(values, noise.summing(terms)) * values)
-    return copy
+def _summed(noise: Noise, value: Any, terms: float = 0) -> Any:
+    return jittered(noise, value, noise.summing(terms))
+
+
+def _accumulated(noise: Noise, result: Any, terms: float) -> Any:
+    for tensor in _floats(result):
+        values = read(tensor)
+        add(tensor, values, noise.relative(values, max(noise.rounding(tensor), noise.accumulating(terms))))
+    return result
 
 
 def _rounded(noise: Noise, result: Any, terms: float = 0) -> Any:
@@ -276,4 +394,5 @@ def _approximate(noise: Noise, tensor: Tensor, reach: Array | float, times: floa
     """An absolute error in proportion to `reach`, or the rounding of the result where that is more."""
     values = read(tensor)
     stored = (np.abs(values) + noise.format.tiny) * noise.rounding(tensor)
-    add(tensor, values, noise.draw(values, times) * np.maximum(stored, reach * (APPROXIMATION * SINGLE.rounding)))
+    absolute = HALF_APPROXIMATION * HALF.unit if noise.works_in_half else APPROXIMATION * SINGLE.rounding
+    add(tensor, values, noise.draw(values, times) * np.maximum(stored, reach * absolute))

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from equiv.calibrate.noise import SINGLE, Noise, add, is_float, read
+from equiv.calibrate.rules import UNSEEN
 from equiv.compare.measure import BLOCK
 from equiv.records.tensors import Array, Arrays
 from equiv.reference import TorchReference
@@ -35,8 +36,10 @@ class Weights:
                 drawn = _drawing_error(read(tensor.view(-1)[:SAMPLE])) if self._seeded else 0.0
                 for block in tensor.view(-1).split(BLOCK):
                     values = read(block)
-                    errors = noise.relative(values, noise.rounding(tensor)) + noise.draw(values, drawn)
-                    add(block, values, errors * ~noise.is_exact(values))
+                    errors = noise.relative(values, noise.rounding(tensor))
+                    if drawn:
+                        errors += noise.draw(values, drawn)
+                    add(block, values, noise.inexact(values, errors))
 
     def restore(self) -> None:
         with torch.inference_mode():
@@ -73,9 +76,17 @@ def stored(noise: Noise, arguments: Arrays) -> Arrays:
     if noise.format is SINGLE:
         return arguments
     noise.rewind(stream=2)
-    return {name: _round(noise, values) if values.dtype.kind == "f" else values for name, values in arguments.items()}
+    return {name: _moved(noise, values, noise.format.rounding) for name, values in arguments.items()}
 
 
-def _round(noise: Noise, values: Array) -> Array:
-    moved = values + noise.relative(values, noise.format.rounding)
-    return np.where(noise.is_exact(values) | ~np.isfinite(moved), values, moved).astype(values.dtype)
+def unsettled(noise: Noise, arguments: Arrays) -> Arrays:
+    """Arguments for a model whose arithmetic is partly out of sight, moved so as to show how sensitive that part is."""
+    noise.rewind(stream=3)
+    return {name: _moved(noise, values, UNSEEN) for name, values in arguments.items()}
+
+
+def _moved(noise: Noise, values: Array, deviation: float) -> Array:
+    if values.dtype.kind not in "fc" or noise.is_short(values):
+        return values
+    moved = values + noise.inexact(values, noise.relative(values, deviation))
+    return np.where(np.isfinite(moved), moved, values).astype(values.dtype, copy=False)

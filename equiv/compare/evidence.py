@@ -15,7 +15,7 @@ POINTS = 100
 
 
 def worst_elements(step: int, expected: Array, actual: Array, ratios: Array, limit: Limit) -> tuple[Element, ...]:
-    """Those over their limit or, if a budget failed without any, those that are off at all."""
+    """Those over their limit or, if the tensor failed without any, those that are off at all."""
     candidates = np.flatnonzero(ratios > (1 if ratios.max() > 1 else 0))
     elements = []
     for at in candidates[np.argsort(-ratios[candidates], kind="stable")[:ELEMENTS]].tolist():
@@ -34,7 +34,9 @@ def heat_map(step: int, shape: tuple[int, ...], ratios: Array) -> HeatMap:
     return HeatMap(step, shape, tuple(map(tuple, cells.tolist())))
 
 
-class Course:
+class ErrorSeries:
+    """The worst element of each stretch of steps."""
+
     def __init__(self, steps: int) -> None:
         self._stride = max(math.ceil(steps / POINTS), 1)
         self._points: list[Worst] = []
@@ -46,4 +48,6 @@ class Course:
             self._points[-1] = worst
 
     def series(self) -> Series:
-        return Series(self._stride, tuple(p.error for p in self._points), tuple(p.limit for p in self._points))
+        errors = tuple(point.error for point in self._points)
+        limits = tuple(point.limit for point in self._points)
+        return Series(self._stride, errors, limits)

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from equiv.compare.spreads import Spreads
 from equiv.records.tensors import Array
 
 _MEASURED, _FAILED = b"\0", b"\1"
@@ -34,6 +35,9 @@ class Stated:
         limits += self.atol
         return limits
 
+    def at(self, expected: Array, positions: Array) -> Array:
+        return self.of(expected)
+
     def covers(self, expected: Array, errors: Array, ratio: float) -> bool:
         """Whether every error is surely within `ratio` times its limit, found faster than the limits are."""
         spare = np.abs(expected)
@@ -48,6 +52,7 @@ class Floor:
 
     Limits rise with the expected magnitude, in a few levels, so that huge elements do not hide errors in small ones.
     Elements that are far less certain than their peers, such as those at a rounding edge, are listed one by one.
+    Those that are far more certain are held to their own spreads.
     """
 
     levels: Array
@@ -57,10 +62,12 @@ class Floor:
     indices: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """Of the exceptions, in the flattened tensor, ascending."""
     exceptions: Array = field(default_factory=lambda: np.empty(0))
+    spreads: Spreads | None = None
+    """Absent from goldens of format 1, from state between steps, and from tensors of a few elements."""
 
     @property
     def least(self) -> float:
-        return float(self.levels[0])
+        return min(float(self.levels[0]), self.spreads.least_cap if self.spreads else math.inf)
 
     @property
     def greatest(self) -> float:
@@ -68,29 +75,51 @@ class Floor:
 
     @property
     def is_flat(self) -> bool:
-        return not len(self.edges) and not len(self.indices)
+        return not len(self.edges) and not len(self.indices) and not self._is_capped
+
+    @property
+    def _is_capped(self) -> bool:
+        return self.spreads is not None and self.spreads.caps_elements
 
     def of(self, expected: Array, start: int = 0) -> Array:
         """The limits of a run of flattened elements that begins at `start`."""
-        limits = self.by_magnitude(expected)
+        end = start + len(expected)
+        limits = self._capped(expected, slice(start, end))
         if len(self.indices):
-            inside = slice(*self.indices.searchsorted((start, start + len(expected))))
+            inside = slice(*self.indices.searchsorted((start, end)))
             where = self.indices[inside] - start
             limits[where] = np.maximum(limits[where], self.exceptions[inside])
         return limits
 
+    def at(self, expected: Array, positions: Array) -> Array:
+        """The limits of the flattened elements at `positions`, whose values are `expected`."""
+        limits = self._capped(expected, positions)
+        if len(self.indices):
+            nearest = np.minimum(self.indices.searchsorted(positions), len(self.indices) - 1)
+            listed = np.where(self.indices[nearest] == positions, self.exceptions[nearest], 0)
+            np.maximum(limits, listed, out=limits)
+        return limits
+
+    def _capped(self, expected: Array, where: slice | Array) -> Array:
+        limits = self.by_magnitude(expected)
+        if self.spreads and self._is_capped:
+            np.minimum(limits, self.spreads.caps(where), out=limits)
+        return limits
+
     def covers(self, expected: Array, errors: Array, ratio: float) -> bool:
         """Whether every error is surely within `ratio` times its limit, found faster than the limits are."""
-        sizes, (*lower, top) = np.abs(expected), (self.levels * ratio).tolist()
-        return bool(errors.max() <= top) and not any(
-            ((errors > level) & (sizes < edge)).any() for level, edge in zip(lower, self.edges.tolist(), strict=True)
-        )
+        *lower, top = (self.levels * ratio).tolist()
+        if self._is_capped or errors.max() > top:
+            return False
+        sizes = np.abs(expected)
+        levels = zip(lower, self.edges.tolist(), strict=True)
+        return not any(((errors > level) & (sizes < edge)).any() for level, edge in levels)
 
     def by_magnitude(self, expected: Array) -> Array:
         return self.levels[self.edges.searchsorted(np.abs(expected), "right")]
 
     def pack(self) -> Array:
-        """Bytes: a tag, the number of levels, their limits and edges as 16-bit logarithms, then the exceptions."""
+        """All but the spreads: a tag, the number of levels, limits and edges as 16-bit logarithms, the exceptions."""
         codes = [math.ceil(math.log2(level) * _CODES_PER_OCTAVE) for level in self.levels.tolist()]
         codes += [round(math.log2(edge)) for edge in self.edges.tolist()]
         packed = _MEASURED + struct.pack(f"<B{len(codes)}h", len(self.levels), *codes)
@@ -111,10 +140,11 @@ class NoFloor:
 
 
 Limit = Stated | Floor
+UNREADABLE = NoFloor("its stored noise floor cannot be read")
 
 
-def unpack(packed: Array | None) -> Floor | NoFloor:
-    return NoFloor("it has no noise floor") if packed is None else _unpack(packed.tobytes())
+def unpack(packed: Array | bytes) -> Floor | NoFloor:
+    return _unpack(bytes(packed))
 
 
 @lru_cache(maxsize=256)
@@ -124,7 +154,7 @@ def _unpack(data: bytes) -> Floor | NoFloor:
     count = data[1] if data[:1] == _MEASURED and len(data) > 1 else 0
     end = 4 * count
     if not count or len(data) < end or (len(data) - end) % _EXCEPTION.itemsize:
-        return NoFloor("its stored noise floor cannot be read")
+        return UNREADABLE
     codes = np.frombuffer(data[2:end], "<i2")
     levels, edges = np.exp2(codes[:count] / _CODES_PER_OCTAVE), np.exp2(codes[count:], dtype=np.float64)
     if len(data) == end:

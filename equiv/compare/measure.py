@@ -11,11 +11,6 @@ from equiv.records.tensors import Array
 
 BLOCK = 2**16
 
-MASK = -1e9
-"""Values at or below this stand for "never" in attention and logits. They say nothing of a tensor's scale."""
-SMALL_MASK = -1e4
-"""The same for models written with float16 in mind. An ordinary value can be as low."""
-
 
 class Worst(NamedTuple):
     """The element that is furthest off for its limit."""

@@ -6,6 +6,7 @@ from typing import Literal
 from equiv.records.errors import Stage
 
 Verdict = Literal["pass", "mismatch", "error", "skipped", "xfail"]
+Status = Literal["pass", "mismatch", "unjudged"]
 Role = Literal["output", "state", "whole"]
 Cause = Literal["step", "drift", "optimizer", "precision"]
 
@@ -45,6 +46,7 @@ class TensorResult:
     name: str
     role: Role
     passed: bool
+    """Whether no mismatch was found. That is a pass only if the tensor could be judged: see `status`."""
     first_bad_step: int | None = None
     max_abs_error: float = 0.0
     tolerance_used: float = 0.0
@@ -59,6 +61,18 @@ class TensorResult:
     """The share of that step's elements that are over their limit."""
     series: Series | None = None
     heat_map: HeatMap | None = None
+    unjudged: str = ""
+    """Why finding no mismatch shows nothing, and what to do about it."""
+    snr: float | None = None
+    """Of a float tensor: decibels at its worst step. It is infinite if there was no error."""
+    resolution: float | None = None
+    """Of a float tensor: the least relative error, common to all its elements, that would have failed."""
+
+    @property
+    def status(self) -> Status:
+        if not self.passed:
+            return "mismatch"
+        return "unjudged" if self.unjudged else "pass"
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,10 @@ class Tolerance(Spec):
     cosine: Annotated[Number, Field(gt=0, lt=1)] | None = None
     argmax: bool = False
     topk: Annotated[Integer, Field(ge=1)] | None = None
+    unordered: bool = False
+    """The slices along `axis` may come in any order."""
     axis: Integer = -1
-    """Where `argmax` and `topk` choose."""
+    """Where `argmax` and `topk` choose, and what `unordered` frees."""
     threshold: Number | None = None
     tie: Amount | None = None
     """A decision may differ where the reference made it by no more than this. By default, the elements' limit."""
@@ -59,15 +61,27 @@ class Tolerance(Spec):
         """Whether single elements are held to a limit, be it stated or calibrated."""
         return self.has_limit or self.outliers is not None or not self.has_budget
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether single elements are held to their noise floor."""
+        return self.limits_elements and not self.has_limit
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the noise floor is all that the values are held to."""
+        return self.is_calibrated and not self.has_budget and self.outliers is None
+
     def __str__(self) -> str:
         stated = self.model_dump(exclude_defaults=True, exclude={"axis"})
         words = [key if value is True else f"{key} {value:g}" for key, value in stated.items()]
-        return ", ".join(["calibrated", *words] if self.limits_elements and not self.has_limit else words)
+        return ", ".join(["calibrated", *words] if self.is_calibrated else words)
 
     @model_validator(mode="after")
     def _no_idle_key(self) -> Self:
         if self.tie is not None and not self.decides:
             raise ValueError("'tie' qualifies 'argmax', 'topk' or 'threshold', and there is none")
-        if self.axis != -1 and not (self.argmax or self.topk):
-            raise ValueError("'axis' qualifies 'argmax' or 'topk', and there is none")
+        if self.axis != -1 and not (self.argmax or self.topk or self.unordered):
+            raise ValueError("'axis' qualifies 'argmax', 'topk' or 'unordered', and there is none")
+        if self.unordered and (self.argmax or self.topk):
+            raise ValueError("'argmax' and 'topk' choose by position, which 'unordered' gives up; keep one of them")
         return self

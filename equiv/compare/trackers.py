@@ -1,25 +1,20 @@
-"""Ways in which a check can pass and mean little."""
+"""Ways in which a check can pass and mean little, each tracked over a tensor's steps."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from equiv.compare.limits import Floor
-from equiv.compare.measure import SMALL_MASK, blocks
+from equiv.compare.masks import SMALL_MASK
+from equiv.compare.measure import blocks
+from equiv.compare.pair import NEGLIGIBLE
+from equiv.compare.sampling import SAMPLE, sample_of
 from equiv.records.tensors import Array, Precision
 
-NEGLIGIBLE: dict[Precision, float] = {"float32": 2e-5, "float16": 0.02, "bfloat16": 0.1}
-"""Limits below this are never wide: that much noise on silence comes from the activation functions alone."""
-SAMPLE = 1024
 MEMORY = 8
+"""The number of steps over which a tensor's scale is remembered."""
 BLIND_ELEMENTS, BLIND_STEPS, BLIND_RUN = 0.25, 0.1, 8
-
-
-def sample_of(tensor: Array) -> Array:
-    """Up to `SAMPLE` elements. A large prime stride visits every row and column alike."""
-    if tensor.size <= SAMPLE:
-        return tensor.reshape(-1)
-    return tensor.flat[np.arange(SAMPLE) * 2_147_483_647 % tensor.size]
+"""A tensor is not judged if its floor is wide for this share of its elements, or of its steps, or for this run."""
 
 
 @dataclass
@@ -45,7 +40,7 @@ class Tally:
             self.first = step
 
 
-class Blindness:
+class WideFloorTracker:
     """How much of a tensor had a noise floor that would pass anything."""
 
     def __init__(self, precision: Precision) -> None:
@@ -76,6 +71,7 @@ class Blindness:
         )
 
     def _share(self, expected: Array, floor: Floor, valid: Array | None) -> float:
+        """The share of elements whose limit is wide."""
         sample = sample_of(expected) if valid is None else sample_of(expected)[sample_of(valid)]
         if not sample.size:
             return 0.0
@@ -101,7 +97,7 @@ class Blindness:
         return max(now, self._recent)
 
 
-class Variety:
+class ConstantOutputTracker:
     """Whether a tensor ever changed."""
 
     def __init__(self) -> None:

@@ -1,0 +1,58 @@
+"""From the probes' results for one tensor to its packed floors, step after step."""
+
+import numpy as np
+
+from equiv.calibrate.fit import Moves, Widening, fit
+from equiv.calibrate.noise import FORMATS
+from equiv.compare.calibration import Calibration
+from equiv.compare.limits import Floor, NoFloor
+from equiv.compare.measure import real
+from equiv.compare.order import in_order_of
+from equiv.compare.rules import SHAPE_VARIES
+from equiv.records.tensors import Array, Precision
+
+FEWEST_PROBES = 3
+NOTHING = np.empty(0, np.uint8)
+
+
+class TensorCalibrator:
+    def __init__(self, precision: Precision, failure: str, unseen: str, unordered_axis: int | None) -> None:
+        self._precision = precision
+        self._axis = unordered_axis
+        self._widening = Widening()
+        # Floors are stored for every step, and once is enough for these words.
+        self._unsaid_failure = failure or SHAPE_VARIES
+        self._unsaid_unseen = unseen
+
+    def calibrate(self, expected: Array, ieee: list[Array], arm: list[Array], with_spreads: bool) -> Array:
+        """`ieee` and `arm` are the results of the probes of each arithmetic."""
+        shape_varies = any(probe.shape != expected.shape for probe in ieee)
+        if expected.dtype.kind in "biu" or not expected.size:
+            return Calibration(NoFloor(), shape_varies=True).pack() if shape_varies else NOTHING
+        ieee, arm = self._usable(expected, ieee), self._usable(expected, arm)
+        if len(ieee) < FEWEST_PROBES:
+            reason, self._unsaid_failure = self._unsaid_failure, ""
+            return Calibration(NoFloor(reason), shape_varies=shape_varies).pack()
+        with np.errstate(all="ignore"):
+            floors = self._fit(expected, ieee, arm, with_spreads)
+        unseen, self._unsaid_unseen = self._unsaid_unseen, ""
+        return Calibration(*floors, shape_varies, unseen).pack()
+
+    def _usable(self, expected: Array, probes: list[Array]) -> list[Array]:
+        """Those that can be paired with the expected tensor, flattened."""
+        probes = [probe for probe in probes if probe.shape == expected.shape]
+        if self._axis is not None and -expected.ndim <= self._axis < expected.ndim:
+            probes = [in_order_of(expected, probe, self._axis) for probe in probes]
+        return [real(probe).reshape(-1) for probe in probes]
+
+    def _fit(
+        self, expected: Array, ieee: list[Array], arm: list[Array], with_spreads: bool
+    ) -> tuple[Floor, Floor | None]:
+        is_narrower = expected.dtype == np.float16 and self._precision == "float32"
+        stored_as = FORMATS["float16" if is_narrower else self._precision]
+        flat = real(expected).reshape(-1)
+        moves = Moves.of(flat, ieee)
+        floor = fit(flat, moves, stored_as, with_spreads)
+        if not arm:
+            return floor, None
+        return floor, self._widening.fit(flat, moves, Moves.of(flat, arm), floor, stored_as)

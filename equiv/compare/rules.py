@@ -1,0 +1,191 @@
+"""What a tensor is held to: equality, a limit on its elements, or budgets. A rule sees one step at a time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from equiv.compare.limits import Floor, NoFloor, Stated
+from equiv.compare.measure import errors_of, find_worst, unequal
+from equiv.compare.pair import Pair
+from equiv.compare.sampling import sample_of
+from equiv.compare.spreads import FEWEST, lower_median
+from equiv.compare.trackers import WideFloorTracker
+from equiv.records.tensors import Array, Precision
+from equiv.records.tolerance import Tolerance
+
+STATE_A_TOLERANCE = "State a `tolerance` for it, with `atol` and `rtol` or a budget."
+SHAPE_VARIES = "its shape depends on the data and on rounding"
+FIX_THE_SHAPE = (
+    "Shapes must be equal whatever the tolerance, so compare it before it is cut to that shape, "
+    "or choose inputs that are not so near the edge."
+)
+
+
+class Use(NamedTuple):
+    """What one step used of what a rule allows."""
+
+    ratio: float
+    """Above 1 fails."""
+    problem: str = ""
+    """In words, if it fails."""
+    resolution: float = math.inf
+    """The least relative error, common to all elements, that would have failed."""
+
+
+class Rule:
+    def check(self, pair: Pair) -> Use:
+        raise NotImplementedError
+
+    def unjudged(self) -> str:
+        """Why passing this rule means nothing and what to do about it, if that is so."""
+        return ""
+
+    def warnings(self, name: str) -> list[str]:
+        return []
+
+
+class ExactRule:
+    """Integers and booleans must be equal, whatever is stated."""
+
+    @staticmethod
+    def errors(expected: Array, actual: Array) -> Array | None:
+        """Each element's error, flattened, unless all are equal."""
+        differs = unequal(expected, actual).reshape(-1)
+        if not differs.any():
+            return None
+        gaps = np.abs(np.subtract(actual, expected, dtype=np.float64)).reshape(-1)
+        gaps[np.isnan(gaps)] = np.inf
+        gaps[differs & (gaps == 0)] = 1  # Large integers can differ by less than float64 shows.
+        return gaps
+
+    @staticmethod
+    def problem(errors: Array) -> str:
+        return f"{np.count_nonzero(errors)} of {errors.size} differ, and integers and booleans must be equal"
+
+
+class ElementwiseRule(Rule):
+    """Each element within the limit that the case states, but for a stated share of outliers."""
+
+    def __init__(self, tolerance: Tolerance) -> None:
+        self._outliers = tolerance.outliers
+
+    def check(self, pair: Pair) -> Use:
+        resolution = self._resolution(pair)
+        if self._outliers is None:
+            ratio = pair.worst.ratio
+            return Use(ratio, self._excess(pair) if ratio > 1 else "", resolution)
+        over = np.count_nonzero(pair.ratios > 1) / max(pair.count, 1)
+        problem = f"{over:.2%} of elements over the limit, {self._outliers:.2%} allowed"
+        return Use(self._greatest_inlier(pair.ratios, pair.count), problem, resolution)
+
+    def _greatest_inlier(self, ratios: Array, count: int) -> float:
+        """The greatest ratio that is left once the allowed share of `count` elements is set aside."""
+        set_aside = math.floor((self._outliers or 0) * count + 1e-9)
+        if not set_aside:
+            return float(ratios.max(initial=0))
+        kept = ratios.size - 1 - set_aside
+        return float(np.partition(ratios, kept)[kept])
+
+    def _resolution(self, pair: Pair) -> float:
+        values, limits = pair.witnesses(with_greatest=not self._outliers)
+        ratios = np.where(values == 0, 0, np.abs(values) / limits)
+        return _inverse(self._greatest_inlier(ratios, len(ratios)))
+
+    def _excess(self, pair: Pair) -> str:
+        ratio = pair.worst.ratio
+        phrase = "not equal, as the stated tolerance asks" if math.isinf(ratio) else f"{times(ratio)} the tolerance"
+        if isinstance(pair.floor, NoFloor):
+            return phrase
+        noise = find_worst(pair.expected, pair.actual, pair.floor, pair.allow_nan).ratio
+        if noise > 1:
+            return f"{phrase}, {times(noise)} what rounding explains"
+        return f"{phrase}, but no more than rounding explains"
+
+
+class CalibratedRule(ElementwiseRule):
+    """Two tests against the noise floor: one of the worst error, and one of the typical error."""
+
+    def __init__(self, tolerance: Tolerance, precision: Precision) -> None:
+        super().__init__(tolerance)
+        self.wide_floors = WideFloorTracker(precision)
+        self._precision = precision
+        self._no_floor: str | None = None
+
+    def check(self, pair: Pair) -> Use:
+        if isinstance(pair.floor, NoFloor):
+            self._no_floor = self._no_floor or pair.floor.reason
+            return Use(0.0)
+        self.wide_floors.add(pair.step, pair.expected, pair.floor, pair.valid)
+        worst = super().check(pair)
+        typical = self._typical(pair, pair.floor)
+        if typical is None:
+            return worst
+        ratio = max(worst.ratio, typical.ratio)
+        problem = self._name_the_test(worst, typical) if ratio > 1 else ""
+        return Use(ratio, problem, min(worst.resolution, typical.resolution))
+
+    def _excess(self, pair: Pair) -> str:
+        return f"{times(pair.worst.ratio)} what rounding explains"
+
+    def _name_the_test(self, worst: Use, typical: Use) -> str:
+        if worst.ratio <= 1:
+            return f"typical error {times(typical.ratio)} what rounding explains, though the worst is within its limit"
+        if self._outliers is not None:
+            return worst.problem
+        if typical.ratio <= 1:
+            return f"worst error {worst.problem}"
+        return f"worst error {worst.problem}, typical error {times(typical.ratio)}"
+
+    def _typical(self, pair: Pair, floor: Floor) -> Use | None:
+        """The median of the errors, each in units of its own spread, against its limit."""
+        if floor.spreads is None:
+            return None
+        spreads = floor.spreads.sample()
+        expected, actual = sample_of(pair.expected), sample_of(pair.actual)
+        counts = spreads > 0
+        if pair.valid is not None:
+            counts &= sample_of(pair.valid)
+        count = int(np.count_nonzero(counts))
+        inliers = count - math.ceil((self._outliers or 0) * count)
+        if inliers < FEWEST:
+            return None
+        expected, actual = expected[counts], actual[counts]
+        limits = spreads[counts] * floor.spreads.typical_limit(inliers)
+        ratios = np.sort(errors_of(expected, actual, pair.allow_nan) / limits)
+        signal = np.sort(np.abs(expected) / limits)
+        return Use(lower_median(ratios[:inliers]), "", _inverse(lower_median(signal[:inliers])))
+
+    def unjudged(self) -> str:
+        if self._no_floor == SHAPE_VARIES:
+            return f"{SHAPE_VARIES}. {FIX_THE_SHAPE}"
+        if self._no_floor is not None:
+            return f"{self._no_floor or 'calibration failed'}. {STATE_A_TOLERANCE}"
+        if self.wide_floors.is_fatal:
+            return (
+                f"from step {self.wide_floors.tally.first}, {self._precision} rounding alone can move it about as far "
+                "as its own size, so its calibrated tolerance would pass anything (chaos, jumps or cancellation). "
+                f"{STATE_A_TOLERANCE}"
+            )
+        return ""
+
+    def warnings(self, name: str) -> list[str]:
+        steps = self.wide_floors.tally.steps
+        if not steps or self.wide_floors.is_fatal:
+            return []
+        return [
+            f"'{name}' could not be judged at {steps} step(s), where rounding alone can "
+            "move it about as far as its own size."
+        ]
+
+
+def stated_limit(tolerance: Tolerance) -> Stated | None:
+    return Stated(tolerance.atol or 0.0, tolerance.rtol or 0.0) if tolerance.has_limit else None
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.0f} times" if 10 <= ratio < 1e6 else f"{ratio:.3g} times"
+
+
+def _inverse(value: float) -> float:
+    return 1 / value if value > 0 else math.inf
