@@ -92,24 +92,29 @@ class Widening:
     """
 
     def __init__(self) -> None:
-        self._logarithms = 0.0
+        self._logarithms = np.zeros(2)
         self._steps = 0
 
     def fit(self, expected: Array, fine: Moves, rough: Moves, floor: Floor, stored_as: Format) -> Floor:
-        ratio = self._ratio(fine, rough)
-        greatest = np.fmin(np.maximum(rough.greatest, fine.greatest * ratio), UNBOUNDED)
+        typical, overall = self._ratios(fine, rough)
+        # Where only the tiny elements move further, the typical ratio says nothing of the large ones.
+        scaled = fine.greatest * min(typical, overall)
+        greatest = np.fmin(np.maximum(rough.greatest, scaled), UNBOUNDED)
         wider = _shared_limits(expected, greatest, max(fine.least_slack, rough.least_slack), stored_as)
-        return replace(wider, spreads=floor.spreads and floor.spreads.sampled(ratio))
+        return replace(wider, spreads=floor.spreads and floor.spreads.sampled(typical))
 
-    def _ratio(self, fine: Moves, rough: Moves) -> float:
+    def _ratios(self, fine: Moves, rough: Moves) -> list[float]:
+        """How many times further the typical element moves, and the tensor as a whole."""
         before, after = sample_of(fine.rms), sample_of(rough.rms)
         moved = (before > 0) & (after > 0)
         if not moved.any():
-            return 1.0
-        now = math.log(lower_median(after[moved] / before[moved]))
+            return [1.0, 1.0]
+        before, after = before[moved], after[moved]
+        now = np.log([lower_median(after / before), after.sum() / before.sum()])
         self._logarithms += now
         self._steps += 1
-        return math.exp(max(now, self._logarithms / self._steps, 0))
+        ratios: list[float] = np.exp(np.maximum(now, self._logarithms / self._steps).clip(0, 600)).tolist()
+        return ratios
 
 
 def _last_bit(sizes: Array, stored_as: Format) -> Array:

@@ -41,7 +41,7 @@ DOUBLES = (torch.float64, torch.complex128)
 
 SUMMING = 2.0
 """The deviation given to a sum, in units for each square root of its length. A plain loop has 0.3."""
-HALF_SUMMING = 0.8
+HALF_SUMMING = 1.0
 """The same for a sum in float16. Its margin is less, or deep models could not be judged at all."""
 
 _POOL = 2**17 - 1

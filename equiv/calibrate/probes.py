@@ -1,6 +1,6 @@
 """Run the reference a few times with its rounding errors exaggerated, and see how far each element moves."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,7 +61,7 @@ def calibrate(
             yield floors
 
 
-def _next_results(streams: list[Iterator[Step]]) -> list[Arrays]:
+def _next_results(streams: Iterable[Iterator[Step]]) -> list[Arrays]:
     return [step.expected for stream in streams if (step := next(stream, None))]
 
 
@@ -122,7 +122,8 @@ def _is_all_double(recording: Recording) -> bool:
 
 def _unordered_axes(case: Case, recording: Recording) -> dict[str, int]:
     """The tensors that some backend may return in any order. The probes may reorder them too."""
-    names, axes = (*recording.outputs, *recording.state), {}
+    names = (*recording.outputs, *recording.state)
+    axes: dict[str, int] = {}
     for target in case.backends.values():
         tolerances = resolve(names, case.tolerance, target.tolerance)
         axes |= {name: tolerance.axis for name, tolerance in tolerances.items() if tolerance.unordered}

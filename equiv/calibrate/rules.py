@@ -27,8 +27,11 @@ LONG_SUM = 100
 RESCALE = 0.8125
 """Scaling by this changes how every partial sum rounds, and nothing else."""
 OWN_ERROR = 4
-HALF_APPROXIMATION = 1.0
-"""The absolute error of an activation that is worked out in float16, in its units."""
+CANCELLING, FLUSHING = HALF.unit, HALF.tiny
+"""The absolute error of an activation that is worked out in float16: if it subtracts from 1, and if it does not.
+
+In the second case all that is lost is results too small for a normal number.
+"""
 ESTIMATE = 2e-5
 """The relative error of NEON's 8-bit estimate of a reciprocal, or of its root, after one step of Newton's method."""
 FOURIER = 3
@@ -133,13 +136,13 @@ def power(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     return result
 
 
-def bounded(low: float = -math.inf, high: float = math.inf) -> Rule:
+def bounded(low: float = -math.inf, high: float = math.inf, in_half: float = CANCELLING) -> Rule:
     """Approximated to an absolute error, however small the result. It stays within its range."""
 
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
         result = call(*args)
         for tensor in _floats(result)[:1]:
-            _approximate(noise, tensor, 1.0)
+            _approximate(noise, tensor, 1.0, in_half)
             if not tensor.is_complex():
                 tensor.clamp_(low, high)
         return result
@@ -285,7 +288,7 @@ def recurrence(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     signal = jittered(noise, signal, noise.accumulating(signal.shape[-1]))
     result = call(signal, parts[0] if isinstance(state, Tensor) else parts, *rest)
     for tensor in _floats(result):  # A saturated gate lets its error add up from frame to frame.
-        _approximate(noise, tensor, 1.0, math.sqrt(2 + frames / 4))
+        _approximate(noise, tensor, 1.0, times=math.sqrt(2 + frames / 4))
     return result
 
 
@@ -390,9 +393,13 @@ def _rounded(noise: Noise, result: Any, terms: float = 0) -> Any:
     return result
 
 
-def _approximate(noise: Noise, tensor: Tensor, reach: Array | float, times: float = 1) -> None:
+def _approximate(
+    noise: Noise, tensor: Tensor, reach: Array | float, in_half: float = CANCELLING, times: float = 1
+) -> None:
     """An absolute error in proportion to `reach`, or the rounding of the result where that is more."""
     values = read(tensor)
     stored = (np.abs(values) + noise.format.tiny) * noise.rounding(tensor)
-    absolute = HALF_APPROXIMATION * HALF.unit if noise.works_in_half else APPROXIMATION * SINGLE.rounding
+    absolute = APPROXIMATION * SINGLE.rounding
+    if noise.works_in_half:  # Every step of the formula is rounded, not only the last.
+        stored, absolute = stored * 1.5, in_half
     add(tensor, values, noise.draw(values, times) * np.maximum(stored, reach * absolute))

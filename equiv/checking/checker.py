@@ -21,6 +21,8 @@ from equiv.runner.workers import runtime_imports
 from equiv.stream.recording import RecordedSchedule
 
 MOVED = "the reference moved: PyTorch no longer matches the golden, so see the `torch` item first"
+# It names no file, so that a run's summary says it once.
+OLDER_FORMAT = "the golden has an older format and judges as it did; `--equiv-update` would sharpen its noise floors."
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,8 @@ class Checker:
                 outcome += self.runner.with_reference(compare_whole, stream)
         except EquivError as error:
             return _stopped(result, error, stream)
+        if reference_run.is_of_older_format:
+            outcome += ComparisonResult(warnings=(OLDER_FORMAT,))
         return _Checked(self._judged(result, outcome, entry, reference_run), outcome, stream)
 
     def _judged(self, result: Result, outcome: ComparisonResult, entry: NamedBackend, run: ReferenceRun) -> Result:

@@ -82,6 +82,12 @@ class Calibration:
         return cls(ieee, arm, _SHAPE_VARIES in sections, unseen)
 
 
+def size_of_spreads(packed: Array) -> int:
+    """In bytes."""
+    data = packed.tobytes()
+    return len(_split(data).get(_SPREADS, b"")) if data.startswith(_IN_SECTIONS) else 0
+
+
 def _split(data: bytes) -> dict[bytes, bytes]:
     sections, start = {}, len(_IN_SECTIONS)
     while start < len(data):

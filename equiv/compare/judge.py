@@ -14,7 +14,16 @@ from equiv.compare.looseness import LoosenessTracker
 from equiv.compare.measure import Worst
 from equiv.compare.order import permuted_axis
 from equiv.compare.pair import Pair
-from equiv.compare.rules import STATE_A_TOLERANCE, CalibratedRule, ElementwiseRule, ExactRule, Rule, Use, stated_limit
+from equiv.compare.rules import (
+    COARSE,
+    STATE_A_TOLERANCE,
+    CalibratedRule,
+    ElementwiseRule,
+    ExactRule,
+    Rule,
+    Use,
+    stated_limit,
+)
 from equiv.compare.trackers import ConstantOutputTracker
 from equiv.records.arithmetic import Arithmetic
 from equiv.records.results import Role, TensorResult
@@ -25,8 +34,6 @@ LOST_STATE_FACTOR = 20
 """How many times its floor a correct stream may be off, once rounding has sent its state another way."""
 UNSEEN_FACTOR = 20
 """The same where the floor is only an allowance for arithmetic that calibration cannot see."""
-COARSE = 0.1
-"""A resolution worse than this gets a warning."""
 EXACT = Stated(0.0, 0.0)
 UNLIMITED = Stated(float(np.finfo(np.float64).max), 0.0)
 

@@ -84,7 +84,7 @@ class Floor:
     def of(self, expected: Array, start: int = 0) -> Array:
         """The limits of a run of flattened elements that begins at `start`."""
         end = start + len(expected)
-        limits = self._capped(expected, slice(start, end))
+        limits = self.without_exceptions(expected, slice(start, end))
         if len(self.indices):
             inside = slice(*self.indices.searchsorted((start, end)))
             where = self.indices[inside] - start
@@ -93,14 +93,14 @@ class Floor:
 
     def at(self, expected: Array, positions: Array) -> Array:
         """The limits of the flattened elements at `positions`, whose values are `expected`."""
-        limits = self._capped(expected, positions)
+        limits = self.without_exceptions(expected, positions)
         if len(self.indices):
             nearest = np.minimum(self.indices.searchsorted(positions), len(self.indices) - 1)
             listed = np.where(self.indices[nearest] == positions, self.exceptions[nearest], 0)
             np.maximum(limits, listed, out=limits)
         return limits
 
-    def _capped(self, expected: Array, where: slice | Array) -> Array:
+    def without_exceptions(self, expected: Array, where: slice | Array) -> Array:
         limits = self.by_magnitude(expected)
         if self.spreads and self._is_capped:
             np.minimum(limits, self.spreads.caps(where), out=limits)

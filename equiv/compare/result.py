@@ -1,18 +1,15 @@
 """What comes of a comparison, and the one place that says whether it passed."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from equiv.compare.comparison import Comparison
-from equiv.records.results import TensorResult
+from equiv.records.results import Status, TensorResult
 
 
 @dataclass(frozen=True)
 class ComparisonResult:
     tensors: tuple[TensorResult, ...] = ()
     warnings: tuple[str, ...] = ()
-    unjudged: tuple[str, ...] = ()
-    """Why some tensors had no usable tolerance."""
     remarks: tuple[str, ...] = ()
     """What the reader of a mismatch should know."""
     unpaired: frozenset[str] = frozenset()
@@ -20,15 +17,24 @@ class ComparisonResult:
 
     @classmethod
     def of(cls, comparison: Comparison, *remarks: str) -> "ComparisonResult":
-        return cls(comparison.tensors(), comparison.warnings(), comparison.unjudged(), remarks)
+        return cls(comparison.tensors(), comparison.warnings(), remarks)
 
     @property
     def failing(self) -> list[TensorResult]:
-        return [tensor for tensor in self.tensors if not tensor.passed]
+        return [tensor for tensor in self.tensors if tensor.status == "mismatch"]
 
     @property
-    def verdict(self) -> Literal["pass", "mismatch", "unjudged"]:
-        return "mismatch" if self.failing else "unjudged" if self.unjudged else "pass"
+    def unjudged(self) -> tuple[str, ...]:
+        """Why some tensors could not be judged."""
+        return tuple(dict.fromkeys(tensor.unjudged for tensor in self.tensors if tensor.unjudged))
+
+    @property
+    def verdict(self) -> Status:
+        """The gravest status of any tensor."""
+        statuses = {tensor.status for tensor in self.tensors}
+        if "mismatch" in statuses:
+            return "mismatch"
+        return "unjudged" if "unjudged" in statuses else "pass"
 
     @property
     def tolerance_used(self) -> float:
@@ -38,7 +44,6 @@ class ComparisonResult:
         return ComparisonResult(
             self.tensors + other.tensors,
             tuple(dict.fromkeys(self.warnings + other.warnings)),
-            tuple(dict.fromkeys(self.unjudged + other.unjudged)),
             self.remarks + other.remarks,
             self.unpaired | other.unpaired,
         )

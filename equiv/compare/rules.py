@@ -14,6 +14,8 @@ from equiv.compare.trackers import WideFloorTracker
 from equiv.records.tensors import Array, Precision
 from equiv.records.tolerance import Tolerance
 
+COARSE = 0.1
+"""A resolution worse than this means little."""
 STATE_A_TOLERANCE = "State a `tolerance` for it, with `atol` and `rtol` or a budget."
 SHAPE_VARIES = "its shape depends on the data and on rounding"
 FIX_THE_SHAPE = (
@@ -54,7 +56,7 @@ class ExactRule:
         differs = unequal(expected, actual).reshape(-1)
         if not differs.any():
             return None
-        gaps = np.abs(np.subtract(actual, expected, dtype=np.float64)).reshape(-1)
+        gaps: Array = np.abs(np.subtract(actual, expected, dtype=np.float64)).reshape(-1)
         gaps[np.isnan(gaps)] = np.inf
         gaps[differs & (gaps == 0)] = 1  # Large integers can differ by less than float64 shows.
         return gaps
@@ -116,9 +118,10 @@ class CalibratedRule(ElementwiseRule):
         if isinstance(pair.floor, NoFloor):
             self._no_floor = self._no_floor or pair.floor.reason
             return Use(0.0)
-        self.wide_floors.add(pair.step, pair.expected, pair.floor, pair.valid)
         worst = super().check(pair)
         typical = self._typical(pair, pair.floor)
+        most_are_sharp = typical is not None and typical.resolution <= COARSE
+        self.wide_floors.add(pair.step, pair.expected, pair.floor, pair.valid, most_are_sharp)
         if typical is None:
             return worst
         ratio = max(worst.ratio, typical.ratio)
@@ -170,13 +173,20 @@ class CalibratedRule(ElementwiseRule):
         return ""
 
     def warnings(self, name: str) -> list[str]:
-        steps = self.wide_floors.tally.steps
-        if not steps or self.wide_floors.is_fatal:
+        tracker, found = self.wide_floors, []
+        if tracker.is_fatal:
             return []
-        return [
-            f"'{name}' could not be judged at {steps} step(s), where rounding alone can "
-            "move it about as far as its own size."
-        ]
+        if steps := tracker.tally.steps:
+            found.append(
+                f"'{name}' could not be judged at {steps} step(s), where rounding alone can "
+                "move it about as far as its own size."
+            )
+        if steps := tracker.partly_blind_steps:
+            found.append(
+                f"at {steps} step(s) '{name}' was judged mainly by its typical error: rounding alone can move some "
+                "of its elements about as far as their own size, so a fault in a few could pass."
+            )
+        return found
 
 
 def stated_limit(tolerance: Tolerance) -> Stated | None:

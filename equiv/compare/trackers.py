@@ -8,7 +8,7 @@ from equiv.compare.limits import Floor
 from equiv.compare.masks import SMALL_MASK
 from equiv.compare.measure import blocks
 from equiv.compare.pair import NEGLIGIBLE
-from equiv.compare.sampling import SAMPLE, sample_of
+from equiv.compare.sampling import SAMPLE, sample_of, sample_positions
 from equiv.records.tensors import Array, Precision
 
 MEMORY = 8
@@ -52,14 +52,20 @@ class WideFloorTracker:
         self._seen = self._remembered = 0
         self._recent = 0.0
         self.tally = Tally()
+        self.partly_blind_steps = 0
+        """Those at which many elements had a wide limit, and only the typical error was judged."""
 
-    def add(self, step: int, expected: Array, floor: Floor, valid: Array | None) -> None:
+    def add(self, step: int, expected: Array, floor: Floor, valid: Array | None, most_are_sharp: bool = False) -> None:
+        """`most_are_sharp` if the typical error is held tightly at this step, however wide single limits are."""
         # Most floors are far too narrow to need a look at the tensor. Its scale is still refreshed now and then.
         trusted = self._recent if self._seen % MEMORY else 0.0
         share = self._share(expected, floor, valid) if floor.greatest > max(self._negligible, trusted) else 0.0
         self._seen += 1
         if self._is_half and not share and 0 < self.tally.widest < self._width(expected, sample_of(expected)):
             self.tally = Tally()  # The tensor has since shown a range beside which those floors were not wide.
+        if most_are_sharp:
+            self.partly_blind_steps += share > BLIND_ELEMENTS
+            share = 0.0
         self.tally.add(step, share, floor)
 
     @property
@@ -72,13 +78,16 @@ class WideFloorTracker:
 
     def _share(self, expected: Array, floor: Floor, valid: Array | None) -> float:
         """The share of elements whose limit is wide."""
-        sample = sample_of(expected) if valid is None else sample_of(expected)[sample_of(valid)]
+        sample, positions = sample_of(expected), sample_positions(expected.size)
+        if valid is not None:
+            counts = sample_of(valid)
+            sample, positions = sample[counts], positions[counts]
         if not sample.size:
             return 0.0
         wide = max(self._width(expected, sample), self._negligible)
         if floor.greatest <= wide:
             return 0.0
-        bulk = np.mean(floor.by_magnitude(sample) > np.maximum(np.abs(sample) * self._portion, wide))
+        bulk = np.mean(floor.without_exceptions(sample, positions) > np.maximum(np.abs(sample) * self._portion, wide))
         listed = floor.indices[(floor.exceptions > wide) & (floor.indices < expected.size)]
         edges = listed.size / expected.size if valid is None else valid.flat[listed].sum() / valid.sum()
         return min(float(bulk + edges), 1.0)

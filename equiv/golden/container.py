@@ -72,7 +72,8 @@ def _spool(steps: Iterable[Arrays], spool: IO[bytes]) -> dict[str, TrackWriter]:
 def _assemble(file: IO[bytes], tracks: Mapping[str, TrackWriter], metadata: Mapping[str, str]) -> None:
     arrays: list[tuple[str, np.dtype[Any], int, Iterable[bytes]]] = []
     for name, track in tracks.items():
-        arrays.append((f"{name}/index", np.dtype("<i8"), len(track.index), [track.index.tobytes()]))
+        index = _narrowest(np.array(track.index))
+        arrays.append((f"{name}/index", index.dtype, len(index), [index.tobytes()]))
         arrays.append((f"{name}/values", track.dtype, track.size, track.content()))
     arrays.sort(key=lambda entry: -entry[1].itemsize)  # Keeps every array aligned.
     header: dict[str, Any] = {"__metadata__": {"sha256": BLANK, **metadata}}
@@ -88,6 +89,12 @@ def _assemble(file: IO[bytes], tracks: Mapping[str, TrackWriter], metadata: Mapp
         file.write(piece)
     file.seek(8 + text.index(BLANK.encode()))
     file.write(digest.hexdigest().encode())
+
+
+def _narrowest(index: Array) -> Array:
+    """In a long stream of small tensors, the indexes are most of the file."""
+    greatest = index.max(initial=0)
+    return index.astype(next(dtype for dtype in ("<i2", "<i4", "<i8") if greatest <= np.iinfo(dtype).max))
 
 
 class Container:

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from equiv.golden import container
 from equiv.golden.container import Container, Damaged
+from equiv.golden.thrift import affordable
 from equiv.records.errors import GoldenIsProtected, GoldenNeedsUpdate, LfsPointer, StageError
 from equiv.records.tensors import Arrays, Step
 from equiv.stream.files import refuse_lfs_pointer
 
 FORMAT = "pytest-equiv golden"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Golden:
             refuse_lfs_pointer(path)
             self._container = Container(path)
             self.header = self._read_header(shown_as)
+            self.is_of_older_format = self._container.metadata.get("format_version") != str(FORMAT_VERSION)
         except LfsPointer as error:
             raise GoldenIsProtected("golden", f"the golden {error}") from None
         except Damaged as error:
@@ -55,23 +57,28 @@ class Golden:
 
     def __iter__(self) -> Iterator[Step]:
         for tracks in self._container:
-            groups: dict[str, Any] = {"feed": {}, "expected": {}}
+            groups: dict[Any, Arrays] = {"feed": {}, "expected": {}}
             for track, values in tracks.items():
                 group, _, name = track.partition("/")
-                groups.setdefault(group, {})[name] = values
+                groups.setdefault(group.removeprefix("floor."), {})[name] = values
             feed, expected = groups.pop("feed"), groups.pop("expected")
-            yield Step(feed, expected, {group.removeprefix("floor."): floors for group, floors in groups.items()})  # type: ignore[misc]
+            yield Step(feed, expected, floors=groups)
 
     @staticmethod
     def write(path: Path, header: Header, steps: Iterable[Step]) -> None:
-        def tracks(number: int, step: Step) -> Arrays:
-            kept = header.outputs + (header.state if number == header.steps - 1 else [])
-            groups = {"feed": step.feed, "expected": {name: step.expected[name] for name in kept}}
-            groups |= {f"floor.{precision}": floors for precision, floors in step.floors.items()}
-            return {f"{group}/{name}": values for group, arrays in groups.items() for name, values in arrays.items()}
+        def pinned(number: int, step: Step) -> Step:
+            names = header.outputs + (header.state if number == header.steps - 1 else [])
+            return replace(step, expected={name: step.expected[name] for name in names})
 
+        kept = affordable(pinned(number, step) for number, step in enumerate(steps))
         metadata = {"format": FORMAT, "format_version": str(FORMAT_VERSION), "header": json.dumps(asdict(header))}
         try:
-            container.write(path, (tracks(number, step) for number, step in enumerate(steps)), metadata)
+            container.write(path, map(_tracks, kept), metadata)
         except OSError as error:
             raise StageError("golden", f"cannot write {path}: {error.strerror}; it is left as it was") from None
+
+
+def _tracks(step: Step) -> Arrays:
+    groups = {"feed": step.feed, "expected": step.expected}
+    groups |= {f"floor.{precision}": floors for precision, floors in step.floors.items()}
+    return {f"{group}/{name}": values for group, arrays in groups.items() for name, values in arrays.items()}

@@ -42,11 +42,9 @@ class TrackWriter:
 
     def _write(self, values: Array) -> list[int]:
         """Caches, queues and overlapping windows repeat the last step's rows, which are then stored only once."""
-        is_wide = values.size and values.ndim and values.shape[-1] * values.itemsize >= SHARED_ROW_BYTES
-        rows = values.reshape(-1, values.shape[-1]) if is_wide else values.reshape(1, values.size)
         runs: list[int] = []
         known: dict[bytes, int] = {}
-        for row in rows:
+        for row in _rows(values):
             content = row.tobytes()
             start = known.get(content, self._recent_rows.get(content))
             if start is None:
@@ -65,6 +63,18 @@ class TrackWriter:
         for start, length in zip(self._segments[::2], self._segments[1::2], strict=True):
             self._spool.seek(start)
             yield self._spool.read(length)
+
+
+def new_bytes(values: Array, before: Array | None) -> int:
+    """What a track grows by, given what it held at the step before."""
+    known = set() if before is None else {row.tobytes() for row in _rows(before)}
+    return sum(map(len, {row.tobytes() for row in _rows(values)} - known))
+
+
+def _rows(values: Array) -> Array:
+    """The pieces that are stored once if they repeat."""
+    is_wide = values.size and values.ndim and values.shape[-1] * values.itemsize >= SHARED_ROW_BYTES
+    return values.reshape(-1, values.shape[-1]) if is_wide else values.reshape(1, values.size)
 
 
 def read_track(index: Array, elements: Callable[[int, int], Array]) -> Iterator[Array | None]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from equiv.records.results import Result, Run
 from equiv.report import terminal
 from equiv.report.history import changes
-from equiv.report.overview import Matrix, cell_text, headline, remarks, urgency
+from equiv.report.overview import SEES, Matrix, cell_text, headline, remarks, urgency
 from equiv.report.wording import TIMES, item_id, one_line, printable, shorten
 
 MAX_BYTES = 60_000
@@ -80,7 +80,7 @@ def _sections(run: Run, baseline: Run | None) -> Iterator[Section]:
 def _matrix(matrix: Matrix) -> Section:
     """One column a backend. Its cells stand for the worst schedule on the worst platform that ran it."""
     backends = list(dict.fromkeys(column.backend for column in matrix.columns))
-    note = "A cell shows its worst item; a number is the worst error as a multiple of its limit."
+    note = f"A cell shows its worst item; a number is the worst error as a multiple of its limit; {SEES}."
     if len(backends) > MAX_COLUMNS:
         note += f" {len(backends) - MAX_COLUMNS:,} more backends are in the HTML report."
         backends = backends[:MAX_COLUMNS]

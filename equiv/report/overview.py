@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from equiv.records.results import Result, Run, Verdict
-from equiv.report.wording import count, item_id, multiple, outcome
+from equiv.report.wording import count, item_id, multiple, outcome, relative
 
 VERDICTS: tuple[Verdict, ...] = ("mismatch", "error", "xfail", "skipped", "pass")
 """The most pressing first."""
 
 UPDATES = "Goldens updated"
+SEES = "'sees' is the least relative error that would fail in the least sharply judged tensor"
 
 Key = TypeVar("Key")
 
@@ -67,6 +68,12 @@ def tolerance_used(result: Result) -> float | None:
     return max(used, default=None)
 
 
+def weakest_resolution(results: Iterable[Result]) -> float | None:
+    """Of the float tensors that have one; a tensor of zeros has none, and neither has one held to decisions alone."""
+    resolutions = (tensor.resolution for result in results for tensor in result.tensors)
+    return max((value for value in resolutions if value is not None and math.isfinite(value)), default=None)
+
+
 def urgency(result: Result) -> tuple[int, float]:
     """Sorts the worst result first."""
     return VERDICTS.index(result.verdict), -(tolerance_used(result) or 0)
@@ -86,7 +93,11 @@ def cell_text(cell: Sequence[Result], times: str = "x") -> str:
         return "-"
     worst = min(cell, key=urgency)
     alike = sum(result.verdict == worst.verdict for result in cell)
-    words = [outcome(worst), amount(worst, times), f"({alike}/{len(cell)})" if alike < len(cell) else ""]
+    words = [outcome(worst), amount(worst, times)]
+    if worst.passed and (resolution := weakest_resolution(cell)) is not None:
+        words.append(f"sees {relative(resolution)}")
+    if alike < len(cell):
+        words.append(f"({alike}/{len(cell)})")
     return " ".join(filter(None, words))
 
 

@@ -10,7 +10,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 
 from equiv.records.results import HeatMap, Result, Series, TensorResult
-from equiv.report.wording import TIMES, element_cells, multiple, number, one_line, share
+from equiv.report.wording import TIMES, element_cells, multiple, number, one_line, relative, share
 
 LEVELS_PER_DECADE = 24
 ZERO, INFINITE = -9999, 9999
@@ -39,8 +39,10 @@ def _tensor(tensor: TensorResult, points: int, in_full: bool) -> dict[str, objec
         "firstBad": tensor.first_bad_step,
         "maxError": number(tensor.max_abs_error),
         "used": multiple(tensor.tolerance_used, TIMES),
+        "snr": "" if tensor.snr is None else f"{tensor.snr:.1f} dB",
+        "resolution": "" if tensor.resolution is None else relative(tensor.resolution),
         "rule": one_line(tensor.rule),
-        "problem": one_line(tensor.problem),
+        "problem": one_line(tensor.problem or tensor.unjudged),
         "over": share(tensor.share_over) if tensor.worst else "",
         "worst": [element_cells(element) for element in tensor.worst[: 10 if in_full else 1]],
         "series": _series(tensor.series, points) if tensor.series and tensor.series.errors else None,

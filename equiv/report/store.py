@@ -20,6 +20,7 @@ from equiv.records.results import Result, Run
 
 VERSION = 1
 _MEASURES = ("max_abs_error", "tolerance_used", "share_over", "expected", "actual", "error", "limit")
+_OPTIONAL_MEASURES = ("snr", "resolution")
 _SEQUENCES = ("errors", "limits", "cells")
 
 
@@ -99,9 +100,11 @@ def _encode(value: Any) -> Any:
 
 def _restore(record: dict[str, Any]) -> dict[str, Any]:
     odd = record.get("non_finite")
+    odd = odd if isinstance(odd, dict) else {}
     for key in _MEASURES:
         if key in record and record[key] is None:
-            record[key] = odd.get(key, math.inf) if isinstance(odd, dict) else math.inf
+            record[key] = odd.get(key, math.inf)
+    record |= {key: odd[key] for key in _OPTIONAL_MEASURES if key in odd and record.get(key) is None}
     return record | {key: _nulls_as_infinity(record[key]) for key in _SEQUENCES if key in record}
 
 

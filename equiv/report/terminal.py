@@ -5,7 +5,7 @@ from textwrap import indent
 
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
-from equiv.report.overview import UPDATES, Matrix, cell_text, headline, remarks
+from equiv.report.overview import SEES, UPDATES, Matrix, cell_text, headline, remarks
 from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, item_id, one_line, printable
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
@@ -55,7 +55,7 @@ def _matrix(matrix: Matrix) -> str:
         one_line(backend) + (f"\n{one_line(platform)}" if several else "") for backend, platform in matrix.columns
     ]
     rows = [[one_line(case), *map(cell_text, cells)] for case, cells in matrix.rows.items()]
-    return table(["case", *headers], rows) + "\n(a number is the worst error as a multiple of its limit)"
+    return table(["case", *headers], rows) + f"\n(a number is the worst error as a multiple of its limit)\n({SEES})"
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:

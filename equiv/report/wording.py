@@ -53,6 +53,15 @@ def multiple(used: float, times: str = "x") -> str:
     return f"{used:,.0f}{times}" if used < 1e6 else f"{used:.1e}{times}".replace("e+0", "e")
 
 
+def relative(resolution: float) -> str:
+    """A resolution, rounded up so that it never promises too much."""
+    if not 0 < resolution < math.inf:
+        return "0" if resolution == 0 else "none"
+    unit = 10.0 ** math.floor(math.log10(resolution))
+    rounded = math.ceil(resolution / unit - 1e-9) * unit
+    return f"{100 * rounded:g}%" if 1e-3 <= rounded < 100 else f"{rounded:.0e}".replace("e-0", "e-").replace("e+0", "e")
+
+
 def share(fraction: float) -> str:
     return "<1%" if 0 < fraction < 0.01 else f"{fraction:.0%}"
 

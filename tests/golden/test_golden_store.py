@@ -71,7 +71,8 @@ def test_every_flipped_bit_is_noticed(path):
     content = write(path)
     for index in range(len(content)):
         path.write_bytes(content[:index] + bytes([content[index] ^ 1]) + content[index + 1 :])
-        assert "damaged" in (message := refusal(path)) or "cut short" in message
+        message = refusal(path)
+        assert any(words in message for words in ("damaged", "cut short", "the newer format 3"))
     assert "checksum does not match" in message
 
 
@@ -91,8 +92,8 @@ def test_a_newer_format_says_so(path):
     write(path)
     with safe_open(path, "np") as file:
         metadata = file.metadata()
-    save_file({"new": np.zeros(1)}, path, metadata | {"format_version": "2"})
-    with pytest.raises(GoldenIsProtected, match="newer format 2, and this release reads 1; upgrade"):
+    save_file({"new": np.zeros(1)}, path, metadata | {"format_version": "3"})
+    with pytest.raises(GoldenIsProtected, match="newer format 3, and this release reads 2; upgrade"):
         Golden(path, "G")
 
 

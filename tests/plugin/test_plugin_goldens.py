@@ -98,7 +98,7 @@ def test_a_damaged_golden_is_refused_then_rewritten_as_it_was(project, golden):
 
 
 def test_a_newer_golden_is_never_overwritten(project, golden):
-    newer = golden.read_bytes().replace(b'"format_version":"1"', b'"format_version":"2"')
+    newer = golden.read_bytes().replace(b'"format_version":"2"', b'"format_version":"3"')
     golden.write_bytes(newer)
     assert "upgrade pytest-equiv" in project.run("--equiv-update")["torch[ragged]"]["message"]
     assert golden.read_bytes() == newer

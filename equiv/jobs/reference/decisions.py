@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from equiv.case import Schedule
-from equiv.compare.measure import SMALL_MASK
+from equiv.compare.masks import is_mask
 from equiv.jobs.context import WorkerContext
 from equiv.records.tensors import Array, Arrays, Step
 from equiv.stream.inputs import Inputs
@@ -71,7 +71,7 @@ class DecisionCheck:
 
 
 def _peak(values: Array) -> float:
-    return float(np.abs(values[np.isfinite(values) & (values.real > SMALL_MASK)]).max(initial=0))
+    return float(np.abs(values[np.isfinite(values) & ~is_mask(values.real)]).max(initial=0))
 
 
 def _relative_error(pinned: Array, now: Array) -> float:

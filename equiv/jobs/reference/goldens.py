@@ -34,6 +34,8 @@ class ReferenceRun:
     outcome: ComparisonResult
     update: str = ""
     """What `--equiv-update` changed."""
+    is_of_older_format: bool = False
+    """Whether the golden's floors are blunter than a fresh one's."""
 
     @property
     def has_moved(self) -> bool:
@@ -59,6 +61,7 @@ def replay(context: WorkerContext, schedule: Schedule, path: Path) -> ReferenceR
     if changed := changed_parts(golden.header.fingerprint, context.case, schedule):
         raise _outdated(golden, " and ".join(changed))
     replayed, decisions = _replay(context, schedule, golden)
+    replayed = replace(replayed, is_of_older_format=golden.is_of_older_format)
     if replayed.has_moved:
         remarks = _what_else_changed(context.reference, golden.header)
         return replace(replayed, outcome=replayed.outcome + ComparisonResult(remarks=remarks))

@@ -71,6 +71,8 @@ def _why_a_fresh_one_differs(context: WorkerContext, kept: ReferenceRun) -> str:
     """Empty if it would not. Both run on the golden's feeds, since a host can blow up the last bits of its own."""
     if kept.has_moved:
         return f"the reference moved: {_listed(kept.outcome.failing)}"
+    if kept.is_of_older_format:
+        return "it had an older format, with blunter noise floors"
     stored = kept.stream.recording
     now = Recording.write(context.new_path(), rerun(context, kept.stream.schedule, iter(stored)), stored.state)
     if moved := _moved_tensors(context.case, stored, now):

@@ -20,10 +20,12 @@ function tensorTable(tensors, choose) {
   const row = (tensor) => {
     const name = html("button", { type: "button", class: verdictOf(tensor) }, icon(verdictOf(tensor)), tensor.name);
     name.onclick = () => choose(tensor).scrollIntoView({ block: "nearest" });
-    const { role, rule, firstBad, maxError, used, over, problem, passed } = tensor;
-    return [name, role, rule, firstBad ?? "", maxError, used, over, problem || (passed ? "passes" : "fails")];
+    const { role, rule, firstBad, maxError, used, over, snr, resolution, problem, passed } = tensor;
+    const result = problem || (passed ? "passes" : "fails");
+    return [name, role, rule, firstBad ?? "", maxError, used, over, snr, resolution, result];
   };
-  const headers = ["Tensor", "Role", "Held to", "First bad step", "Largest error", "Of limit", "Over", "Result"];
+  const figures = ["First bad step", "Largest error", "Of limit", "Over", "SNR", "Resolution"];
+  const headers = ["Tensor", "Role", "Held to", ...figures, "Result"];
   return table("all", headers, [...tensors].sort((a, b) => a.rank - b.rank).map(row));
 }
 
