@@ -11,8 +11,9 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
 
-__all__ = ["HigherOrderOperator", "OpOverload", "optimized_execution", "pytree"]
+__all__ = ["HigherOrderOperator", "OpOverload", "optimized_execution", "pytree", "without_dispatch_modes"]
 
 MODULE_CALL = "_call_impl"
 """The method that `module(...)` runs: `forward`, and the hooks around it."""

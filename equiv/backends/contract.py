@@ -31,6 +31,8 @@ class Program:
     """The export example and, if any axis is dynamic, a second one of other sizes."""
     rebuild: "Callable[[], torch.nn.Module]"
     """Builds the module again, in any process. It can be pickled."""
+    write_onnx: Callable[[Path], None] | None = None
+    """If the model is an ONNX file, copies it to a path. That is then what to convert, and not `module`."""
 
     def tensors(self, example: int = 0) -> "tuple[torch.Tensor, ...]":
         """Fresh arguments for the module, which an exporter is free to change in place."""
@@ -89,6 +91,8 @@ class Backend(ABC, Generic[OptionsT]):
     install: ClassVar[str] = ""
     """The command that installs them."""
     precisions: ClassVar[tuple[Precision, ...]] = ("float32",)
+    converts_onnx: ClassVar[bool] = False
+    """Whether `convert` takes a program that has `write_onnx`."""
     unoptimized: ClassVar[Mapping[str, Any] | None] = None
     """Options that turn graph optimisation off, for diagnosis."""
 

@@ -1,5 +1,6 @@
 """ONNX Runtime, by either of PyTorch's exporters."""
 
+import shutil
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,6 +44,7 @@ class OnnxRuntime(Backend[OnnxOptions]):
     packages = ("onnxruntime", "onnx", "onnxscript")
     install = "pip install onnxruntime onnx onnxscript (the extra `pytest-equiv[onnxruntime]`)"
     precisions = ("float32", "float16")  # Its CPU provider cannot load bfloat16 graphs.
+    converts_onnx = True
     unoptimized: ClassVar[Mapping[str, Any] | None] = {"optimization": "none"}
 
     def conversion_key(self) -> object:
@@ -59,9 +61,19 @@ class OnnxRuntime(Backend[OnnxOptions]):
         return "torch.onnx", "onnx", "onnxscript.function_libs.torch_lib.ops", *DYNAMO_MODULES
 
     def convert(self, program: Program, directory: Path) -> Path:
+        path = directory / "model.onnx"
+        if program.write_onnx:
+            program.write_onnx(path)
+        else:
+            self._export(program, path)
+        self._check_opset(path)
+        if self.precision == "float16":
+            _to_float16(path)
+        return path
+
+    def _export(self, program: Program, path: Path) -> None:
         import torch
 
-        path = directory / "model.onnx"
         scripted = any(isinstance(module, torch.jit.ScriptModule) for module in program.module.modules())
         if scripted and self.options.exporter is None:
             warnings.warn("exported with `exporter: torchscript`, as the model is TorchScript", stacklevel=1)
@@ -78,14 +90,11 @@ class OnnxRuntime(Backend[OnnxOptions]):
                 for port in (*program.signature.inputs, *program.signature.outputs)
             }
             torch.onnx.export(module, program.tensors(), str(path), dynamo=False, dynamic_axes=axes, **common)
+            _restore_inputs(path, program.signature)
         else:
             shapes = tuple(dict.fromkeys(port.dynamic, torch.export.Dim.DYNAMIC) for port in program.signature.inputs)
             dynamic = (shapes,) if any(shapes) else None
             torch.onnx.export(program.module, program.tensors(), path, dynamic_shapes=dynamic, verbose=False, **common)
-        self._check_opset(path)
-        if self.precision == "float16":
-            _to_float16(path)
-        return path
 
     def _check_opset(self, path: Path) -> None:
         """The dynamo exporter only logs that it could not reach an opset."""
@@ -122,6 +131,22 @@ class OnnxRuntime(Backend[OnnxOptions]):
         return _Session(session)
 
 
+def _restore_inputs(path: Path, signature: Signature) -> None:
+    """Put back the inputs that the exporter dropped as unread, so that the file still pairs with its case."""
+    import numpy as np
+    import onnx
+
+    model = onnx.load(path, load_external_data=False)
+    kept = {value.name for value in model.graph.input}
+    dropped = {index: port for index, port in enumerate(signature.inputs) if port.name not in kept}
+    if dropped and len(kept) + len(dropped) == len(signature.inputs):
+        for index, port in dropped.items():
+            shape = [None if axis in port.dynamic else size for axis, size in enumerate(port.shape)]
+            element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
+            model.graph.input.insert(index, onnx.helper.make_tensor_value_info(port.name, element, shape))
+        onnx.save(model, path)
+
+
 def _to_float16(path: Path) -> None:
     """As ONNX Runtime's own tool does it: float16 inside, with the inputs and outputs as they were."""
     import onnx
@@ -130,8 +155,8 @@ def _to_float16(path: Path) -> None:
 
     model = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=True))
     model.topological_sort()
-    for file in path.parent.iterdir():
-        file.unlink()
+    shutil.rmtree(path.parent)
+    path.parent.mkdir()
     onnx.save(model.model, path, save_as_external_data=True, location=f"{path.name}.data")
 
 

@@ -36,7 +36,7 @@ class PyTorch(Backend[NoOptions]):
         if artifact.name == RECIPE:
             module = cloudpickle.loads(artifact.read_bytes())()
         else:
-            calling = Calling([port.name for port in signature.inputs], {}, ())
+            calling = Calling([port.name for port in signature.inputs], {}, (), by_name=False)
             module = FlatModule(load_file(artifact).eval(), "forward", calling)
         return _Session(module, signature, self.precision)
 

@@ -1,10 +1,23 @@
 """Case files: the schema, loading, and messages with file and line."""
 
 from equiv.case.loading import Case, is_case_file, load_case, relative_name
-from equiv.case.schema import EXPLORE, Explore, Model, Schedule, Source, Target, Tensor, Valid, WholeCall, XFail
+from equiv.case.schema import (
+    EXPLORE,
+    POSITION,
+    Explore,
+    Model,
+    Schedule,
+    Source,
+    Target,
+    Tensor,
+    Valid,
+    WholeCall,
+    XFail,
+)
 
 __all__ = [
     "EXPLORE",
+    "POSITION",
     "Case",
     "Explore",
     "Model",

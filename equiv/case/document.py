@@ -104,7 +104,9 @@ def line_of(path: Path, keys: Keys) -> int:
     except (OSError, yaml.YAMLError):  # It has been edited since it was loaded.
         return 1
     line = _line(node) if node else 1
-    for key in keys:
+    pending = list(keys)
+    while pending:
+        key = pending.pop(0)
         if isinstance(node, yaml.MappingNode):
             pairs = node.value
         elif isinstance(node, yaml.SequenceNode) and isinstance(key, int) and key < len(node.value):
@@ -116,6 +118,9 @@ def line_of(path: Path, keys: Keys) -> int:
         else:
             break
         found = [pair for pair in pairs if str(pair[0].value).lower() == str(key).lower()]
+        if not found and "." in str(key):  # A tensor inside a dict.
+            pending[:0] = str(key).split(".", 1)
+            continue
         if not found:
             break
         name, node = next((pair for pair in found if pair[0].value == key), found[0])

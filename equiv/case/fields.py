@@ -81,6 +81,10 @@ def _existing(path: Path) -> Path:
     raise ValueError(f"there is no file {path}. {suggest(path.name, siblings)}")
 
 
+def _file_or_folder(path: Path) -> Path:
+    return path if os.path.isdir(path) else _existing(path)  # noqa: PTH112
+
+
 def _code(value: Any, info: ValidationInfo) -> Symbol | Callable[..., Any]:
     if isinstance(value, Symbol) or callable(value):
         return value  # type: ignore[no-any-return]
@@ -123,7 +127,9 @@ def _label(name: str) -> str:
 
 def _dtype(value: Any) -> str:
     name = str(value).lower().removeprefix("torch.")
-    return {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}.get(name, name)
+    return {"float": "float32", "double": "float64", "half": "float16", "long": "int64", "cfloat": "complex64"}.get(
+        name, name
+    )
 
 
 _TEXT = WithJsonSchema({"type": "string"})
@@ -138,7 +144,7 @@ AxisName = Annotated[str, AnyCase]
 Label = Annotated[str, AfterValidator(_label)]
 TensorName = Annotated[str, Field(min_length=1, max_length=200)]
 DType = Annotated[
-    Literal["float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool"],
+    Literal["float32", "float64", "float16", "int64", "int32", "int16", "int8", "uint8", "bool", "complex64"],
     BeforeValidator(_dtype),
 ]
 AnyPath = Annotated[Path, PlainValidator(_path), _TEXT]
@@ -147,6 +153,6 @@ Code = Annotated[Symbol | Callable[..., Any], PlainValidator(_code), _TEXT]
 CodeOrMethod = Annotated[Symbol | Callable[..., Any] | str, PlainValidator(_code_or_method), _TEXT]
 Weights = Annotated[
     Path | Literal["reference"],
-    PlainValidator(lambda value, info: "reference" if value == "reference" else _existing(_path(value, info))),
+    PlainValidator(lambda value, info: "reference" if value == "reference" else _file_or_folder(_path(value, info))),
     _TEXT,
 ]

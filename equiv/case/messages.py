@@ -29,6 +29,8 @@ def explain(error: ValidationError, schema: type[BaseModel]) -> Iterator[tuple[K
             continue
         if detail["type"] == "too_short" and detail["loc"] in parents:
             continue
+        if detail["type"] == "default_factory_not_called":
+            continue
         cause = detail.get("ctx", {}).get("error")
         if isinstance(cause, Mistake):
             yield cause.keys, cause.message

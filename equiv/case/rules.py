@@ -28,6 +28,8 @@ def check(case: CaseFile) -> None:
     for name, tensor in case.inputs.items():
         _check_tensor(("inputs", name), tensor)
     _check_state(("state",), case.state_tensors)
+    if case.model.is_onnx and not case.states_its_state and isinstance(case.state, dict):
+        raise Mistake(("state",), "an ONNX file cannot take None; give each state a 'shape'")
     if not case.tensor_inputs and not case.state:
         raise Mistake(("inputs",), "none of these is a tensor; give one a 'shape'")
     if case.whole and not case.is_streamed:
@@ -44,10 +46,11 @@ def check(case: CaseFile) -> None:
 
 
 def _check_names(case: CaseFile) -> None:
-    for name in case.state_tensors:
+    state = list(case.state) if isinstance(case.state, dict) else []
+    for name in state:
         if name in case.inputs:
             raise Mistake(("state", name), "an input has this name too; rename one")
-    taken = dict.fromkeys([*case.state_tensors, *map(next_name, case.state_tensors)], "state")
+    taken = dict.fromkeys([*state, *map(next_name, state)], "state")
     for index, name in enumerate(case.outputs):
         if name in taken:
             raise Mistake(("outputs", index), f"'{name}' is already {taken[name]}; list each other result once")
@@ -74,7 +77,7 @@ def _check_tensor(keys: Keys, tensor: Tensor) -> None:
         raise Mistake(keys, "random integers need a 'range: [low, high]'")
     if tensor.range:
         limits = (0, 2) if kind == "b" else _span(tensor.dtype)
-        whole = kind == "f" or all(end.is_integer() for end in tensor.range)
+        whole = kind in "fc" or all(end.is_integer() for end in tensor.range)
         if not (whole and limits[0] <= tensor.range[0] and tensor.range[1] <= limits[1]):
             raise Mistake((*keys, "range"), f"these ends do not fit {tensor.dtype}; change them or the 'dtype'")
     if tensor.sources == ["constant"]:
@@ -82,7 +85,7 @@ def _check_tensor(keys: Keys, tensor: Tensor) -> None:
 
 
 def _span(dtype: str) -> tuple[float, float]:
-    if np.dtype(dtype).kind == "f":
+    if np.dtype(dtype).kind in "fc":
         return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
     return np.iinfo(dtype).min, np.iinfo(dtype).max + 1
 
@@ -92,7 +95,7 @@ def _check_constant(keys: Keys, tensor: Tensor) -> None:
         raise Mistake(keys, "with a 'shape' this must be one number; for several, use 'values'")
     kind = np.dtype(tensor.dtype).kind
     low, high = (0, 2) if kind == "b" else _span(tensor.dtype)
-    if kind == "f":
+    if kind in "fc":
         fits = low <= tensor.constant <= high or str(tensor.constant).endswith(("inf", "nan"))
     else:
         fits = low <= tensor.constant < high and tensor.constant == int(tensor.constant)
@@ -103,7 +106,7 @@ def _check_constant(keys: Keys, tensor: Tensor) -> None:
 def _check_state(keys: Keys, state: Mapping[str, Tensor]) -> None:
     for name, tensor in state.items():
         if tensor.shape is None:
-            raise Mistake((*keys, name), "add a 'shape'; state is made of tensors")
+            raise Mistake((*keys, name), "add a 'shape', or write null for state that starts as None")
         if tensor.derived or {TIME, SEEN} & set(tensor.shape):
             raise Mistake((*keys, name), "give the state as it starts, with fixed sizes; a cache may start at size 0")
         _check_tensor((*keys, name), tensor)
@@ -162,6 +165,9 @@ def _check_target(case: CaseFile, name: str, target: Target) -> None:
         raise Mistake((*keys, "use"), "'torch' is the reference; give this entry another name")
     if target.state and not (target.model or target.artifact):
         raise Mistake((*keys, "state"), "only an 'artifact' or a variant 'model' can have state of its own")
+    if target.example and target.example not in case.schedules:
+        problem = f"there is no schedule '{target.example}'. {suggest(target.example, case.schedules)}"
+        raise Mistake((*keys, "example"), problem)
     for schedule in (target.xfail.schedules if target.xfail else None) or ():
         if schedule not in (*case.schedules, EXPLORE):
             problem = f"there is no schedule '{schedule}'. {suggest(schedule, case.schedules)}"

@@ -12,6 +12,7 @@ from pydantic import (
     PrivateAttr,
     Tag,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -42,7 +43,10 @@ from equiv.records.tensors import Precision
 from equiv.records.tolerance import Integer, Tolerance
 
 BUILT_IN_BACKENDS = ("torch", "onnxruntime", "ncnn", "coreml", "coreml-mil")
+ONNX_BACKENDS = ("torch", "onnxruntime", "ncnn")
+"""Those that can start from an ONNX file."""
 EXPLORE = "explore"
+POSITION = "position"
 
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
@@ -56,11 +60,15 @@ class Model(Spec):
     method: str = "forward"
     reset: str | None = None
 
+    @property
+    def is_onnx(self) -> bool:
+        return self.file is not None and self.file.suffix.lower() == ".onnx"
+
     @classmethod
     def expand(cls, data: Any) -> Any:
         if isinstance(data, dict | cls):
             return data
-        is_file = isinstance(data, str | Path) and str(data).lower().endswith((".pt", ".pt2", ".jit", ".ts"))
+        is_file = isinstance(data, str | Path) and str(data).lower().endswith((".pt", ".pt2", ".jit", ".ts", ".onnx"))
         return {"file" if is_file else "factory": data}
 
     @field_validator("args", mode="before")
@@ -81,6 +89,8 @@ class Model(Spec):
             raise ValueError("give either 'factory' or 'file'")
         if self.file and self.args:
             raise ValueError("'args' go to a 'factory'; a 'file' takes none")
+        if self.is_onnx and (self.weights or self.reset or self.method != "forward"):
+            raise ValueError("an ONNX file is one step with its own weights; remove 'weights', 'method' and 'reset'")
         return self
 
 
@@ -139,6 +149,29 @@ class Tensor(Source):
         return Tensor.model_construct({"shape", "dtype", *given}, shape=self.shape, dtype=self.dtype, **given)
 
 
+class Member(Tensor):
+    """An input named `argument.key`, which the step gets inside a dict."""
+
+
+def _flatten_dicts(inputs: Any) -> Any:
+    """Spell a mapping of tensors under one input as an input for each."""
+    if not isinstance(inputs, dict):
+        return inputs
+    pairs: list[tuple[str, Any]] = []
+    for name, value in inputs.items():
+        pairs += [(f"{name}.{key}", part) for key, part in value.items()] if _is_dict(value) else [(name, value)]
+    if len(flat := dict(pairs)) < len(pairs):
+        raise ValueError("a tensor of a dict has the name of another input; rename one")
+    return flat
+
+
+def _is_dict(value: Any) -> bool:
+    """Whether it holds tensors, where a tensor's own keys hold numbers, lists and words."""
+    if not isinstance(value, dict) or {str(key).lower() for key in value} <= {"constant", "shape", "range"}:
+        return False
+    return all(isinstance(part, dict | Source) for part in value.values())
+
+
 class Schedule(Spec):
     chunk: Count | None = None
     steps: Steps | None = None
@@ -151,7 +184,7 @@ class Schedule(Spec):
     frames: Count | None = None
     """Where the signal ends. A generated one is otherwise endless."""
     sizes: dict[AxisName, Size] = Field(default_factory=dict)
-    inputs: dict[TensorName, Source] = Field(default_factory=dict)
+    inputs: Annotated[dict[TensorName, Source], BeforeValidator(_flatten_dicts)] = Field(default_factory=dict)
     """Other sources for some inputs, in this schedule alone."""
 
     @model_validator(mode="after")
@@ -209,6 +242,12 @@ class XFail(Spec):
         return {"reason": data} if isinstance(data, str) else data
 
 
+Names = Annotated[
+    Annotated[dict[TensorName, TensorName], Tag("[mapping]")] | Annotated[Literal["position"], AnyCase, Tag("[word]")],
+    Discriminator(lambda value: "[word]" if isinstance(value, str) else "[mapping]"),
+]
+
+
 class Target(Spec):
     """One entry under `backends`. Keys that are not listed here are the backend's own, and it checks them."""
 
@@ -218,8 +257,10 @@ class Target(Spec):
     precision: Annotated[Precision, AnyCase] = "float32"
     model: Model | None = None
     artifact: AnyPath | None = None
-    names: dict[TensorName, TensorName] = Field(default_factory=dict)
+    names: Names = Field(default_factory=dict)
     """From the case's name of a tensor to the artifact's."""
+    example: Label | None = None
+    """The schedule that the export example is taken from."""
     ignore: Annotated[tuple[TensorName, ...], OneOrMore] = ()
     adapter: Code | None = None
     state: dict[TensorName, Tensor] = Field(default_factory=dict)
@@ -251,6 +292,10 @@ class Target(Spec):
         return self.left is not None or self.right is not None
 
     @property
+    def stated_names(self) -> dict[str, str]:
+        return self.names if isinstance(self.names, dict) else {}
+
+    @property
     def options(self) -> dict[str, Any]:
         return self.model_extra or {}
 
@@ -264,10 +309,17 @@ class Target(Spec):
         return self
 
 
+NoneInWords = BeforeValidator(lambda value: None if isinstance(value, str) and value.lower() == "none" else value)
 State = Annotated[
-    Annotated[dict[TensorName, Tensor], Tag("[mapping]")] | Annotated[CodeOrMethod, Tag("[code]")],
+    Annotated[dict[TensorName, Annotated[Tensor | None, NoneInWords]], Tag("[mapping]")]
+    | Annotated[CodeOrMethod, Tag("[code]")],
     Discriminator(lambda value: "[code]" if isinstance(value, str) or not hasattr(value, "__iter__") else "[mapping]"),
 ]
+
+
+def _default_backends(fields: dict[str, Any]) -> dict[str, Target]:
+    is_onnx = "model" in fields and fields["model"].is_onnx
+    return {name: Target() for name in (ONNX_BACKENDS if is_onnx else BUILT_IN_BACKENDS)}
 
 
 class CaseFile(Spec):
@@ -280,7 +332,7 @@ class CaseFile(Spec):
     schedules: Annotated[dict[Label, Schedule], Field(min_length=1)] = Field(
         default_factory=lambda: {"default": Schedule(chunk=16, steps=3)}
     )
-    backends: dict[Label, Target] = Field(default_factory=lambda: {name: Target() for name in BUILT_IN_BACKENDS})
+    backends: dict[Label, Target] = Field(default_factory=_default_backends)
     tolerance: dict[str, Tolerance] = Field(default_factory=dict)
     valid: dict[TensorName, Valid] = Field(default_factory=dict)
     allow_nan: bool = False
@@ -299,8 +351,30 @@ class CaseFile(Spec):
 
     @property
     def state_tensors(self) -> dict[str, Tensor]:
-        """The state, unless it comes from code."""
-        return self.state if isinstance(self.state, dict) else {}
+        """The state, but for what comes from code or starts as None."""
+        return {name: tensor for name, tensor in self.state.items() if tensor} if isinstance(self.state, dict) else {}
+
+    @property
+    def states_its_state(self) -> bool:
+        """Whether the case alone says what the initial state is, without the model."""
+        return self.state == self.state_tensors
+
+    @property
+    def members(self) -> list[str]:
+        """The inputs that go into a dict."""
+        return [name for name, tensor in self.inputs.items() if isinstance(tensor, Member)]
+
+    @property
+    def nested_inputs(self) -> dict[str, Any]:
+        """The inputs as a case file has them."""
+        nested: dict[str, Any] = {}
+        for name, tensor in self.inputs.items():
+            if isinstance(tensor, Member):
+                argument, _, key = name.partition(".")
+                nested.setdefault(argument, {})[key] = tensor
+            else:
+                nested[name] = tensor
+        return nested
 
     @property
     def is_streamed(self) -> bool:
@@ -316,6 +390,16 @@ class CaseFile(Spec):
             name: tensor.with_source(schedule.inputs[name]) if name in schedule.inputs else tensor
             for name, tensor in self.tensor_inputs.items()
         }
+
+    @field_validator("inputs", mode="wrap")
+    @classmethod
+    def _with_members(cls, inputs: Any, validate: ValidatorFunctionWrapHandler) -> dict[str, Tensor]:
+        tensors: dict[str, Tensor] = validate(_flatten_dicts(inputs))
+        if dotted := [name for name, value in inputs.items() if _is_dict(value) and "." in str(name)]:
+            raise ValueError(f"'{dotted[0]}' is a dict, whose name can have no dot; rename it")
+        for name in tensors.keys() - map(str, inputs):
+            tensors[name] = Member.model_construct(tensors[name].model_fields_set, **dict(tensors[name]))
+        return tensors
 
     @field_validator("explore", "whole", mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from equiv import workers
@@ -10,10 +11,11 @@ from equiv.backends.registry import backend_class, versions
 from equiv.case import EXPLORE, relative_name
 from equiv.checking import verdicts
 from equiv.compare import ComparisonResult
+from equiv.jobs.reference import calls
 from equiv.jobs.reference.goldens import ReferenceRun
 from equiv.jobs.reference.whole import compare_whole
 from equiv.pairing.tolerances import check_tensor_names
-from equiv.records.errors import CaseError, EquivError, GoldenNeedsUpdate, NotANumber, StageError
+from equiv.records.errors import CaseError, EquivError, GoldenNeedsUpdate, NotANumber, StageError, draws_random_numbers
 from equiv.records.platforms import PLATFORM
 from equiv.records.results import Diagnosis, Result
 from equiv.runner import CaseRunner
@@ -54,8 +56,10 @@ class Checker:
         entry = NamedBackend.of(case, backend)
         # Until it is shown to pass, it is an error.
         blank = Result(case.name, backend, schedule, "error", precision=entry.target.precision, platform=PLATFORM)
-        checked = self._check(entry, blank)
+        checked = self._unless_random(entry, self._check(entry, blank))
         result = checked.result
+        if checked.stream:
+            result = replace(result, warnings=(*self._doubts(), *result.warnings))
         if entry.target.xfail:
             result = verdicts.under_xfail(result, entry.target.xfail, isinstance(checked.cause, CaseError))
         if result.failed and self.diagnose:
@@ -65,12 +69,38 @@ class Checker:
         line = case.line("backends", backend) if result.failed else None
         return replace(result, seconds=time.perf_counter() - started, line=line)
 
+    def _doubts(self) -> tuple[str, ...]:
+        try:
+            return self.runner.once("doubts", lambda: self.runner.with_reference(calls.doubts))
+        except StageError as error:
+            return (f"cannot tell whether the case leaves out any state: {error}",)
+
+    def _unless_random(self, entry: NamedBackend, checked: _Checked) -> _Checked:
+        """A backend that fails on a model which draws random numbers is not to blame."""
+        result, cause, stream = checked.result, checked.cause, checked.stream
+        if entry.is_reference or stream is None or not result.failed or isinstance(cause, CaseError):
+            return checked
+        try:
+            find = partial(self.runner.with_reference, calls.randomness, stream)
+            random, where = self.runner.once(("randomness", stream.recording.path), find)
+        except StageError:
+            return checked
+        failing = {tensor.name for tensor in cause.failing} if isinstance(cause, ComparisonResult) else random
+        if not failing & random:
+            return checked
+        if failing <= random:
+            message = f"{draws_random_numbers(where)}\nAs it is: {result.message}"
+            return _Checked(replace(result, verdict="error", message=message))
+        message = f"{result.message}\nAs for {', '.join(sorted(failing & random))}, {draws_random_numbers(where)}"
+        return replace(checked, result=replace(result, message=message))
+
     def _check(self, entry: NamedBackend, result: Result) -> _Checked:
         try:
             backend = backend_class(entry.kind)
         except EquivError as error:
             return _stopped(result, StageError("load", str(error)))
-        result = replace(result, runtime=backend.runtime)
+        is_file = entry.is_reference and self.runner.case.model.is_onnx
+        result = replace(result, runtime="ONNX Runtime, with no optimisation" if is_file else backend.runtime)
         if reason := backend.unavailable():
             return _Checked(replace(result, verdict="skipped", message=reason))
         result = replace(result, versions=versions(("torch", *backend.packages)))

@@ -17,7 +17,7 @@ Schema = dict[str, Any]
 
 _TEXT, _SWITCH, _NOTHING = {"type": "string"}, {"type": "boolean"}, {"type": "null"}
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
-_DTYPE_ALIASES = ["float", "double", "half", "long"]
+_DTYPE_ALIASES = ["float", "double", "half", "long", "cfloat"]
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -92,6 +92,10 @@ def _add_short_forms(case: Schema, definitions: Schema) -> None:
         (definitions["XFail"], "schedules"),
     ):
         owner["properties"][key] = _either(owner["properties"][key], _TEXT)
+    for owner in (case, definitions["Schedule"]):
+        inputs = owner["properties"]["inputs"]
+        tensor = inputs["additionalProperties"]
+        inputs["additionalProperties"] = _either(tensor, {"type": "object", "additionalProperties": tensor})
     definitions["Tensor"]["properties"]["dtype"]["enum"] += _DTYPE_ALIASES
     short = {"Model": _TEXT, "XFail": _TEXT, "Explore": _SWITCH, "WholeCall": _SWITCH}
     for name, form in (short | dict.fromkeys(["Source", "Tolerance"], _NOTHING)).items():

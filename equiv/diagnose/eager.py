@@ -103,7 +103,7 @@ class Watched(TorchReference):
 
 def reference_calls(reference: TorchReference, stream: RecordedSchedule, steps: range) -> Iterator[Arrays]:
     for arguments in islice(stream.recording.calls(), steps.start, steps.stop):
-        yield {name: arguments[name] for name in (*reference.inputs, *reference.state)}
+        yield {name: arguments[name] for name in reference.module.arguments}
 
 
 def hides_state(reference: TorchReference, stream: RecordedSchedule, step: int) -> bool:

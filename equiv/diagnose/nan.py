@@ -43,7 +43,7 @@ def _find(context: WorkerContext, schedule: Schedule) -> Diagnosis:
     state: Arrays = {}
     infinity = None
     for step, feed in enumerate(counted(feeds)):
-        arguments = {name: (state | feed)[name] for name in (*reference.inputs, *reference.state)}
+        arguments = {name: (state | feed)[name] for name in reference.module.arguments}
         seen = watch(reference.module, arguments, [*reference.outputs, *reference.state])
         state = {name: seen.tensors[name] for name in reference.state}
         infinity = infinity or _first(case, seen, step, np.isinf, "infinity", feed)

@@ -72,8 +72,7 @@ class ExampleRunner:
         with self._recordings.usable(self._runner, example, self._entry.target.precision) as (stream, obstacle):
             if not stream.recording.steps:
                 return obstacle
-            ports = self._converted.names.signature.inputs
-            inside = self._runner.with_runtime(steps_inside_export, self._entry, stream, ports)
+            inside = self._runner.with_runtime(steps_inside_export, self._entry, stream, self._converted.names)
             return DiscardReason(inside, NOT_EXPORTED) if inside < stream.recording.steps else obstacle
 
     def _after_breakdown(self, example: Example, error: StageError) -> Attempt:

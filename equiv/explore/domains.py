@@ -9,7 +9,9 @@ import numpy as np
 
 from equiv.case import Tensor
 from equiv.case.fields import SEEN, TIME
+from equiv.records.complexes import as_pairs
 from equiv.records.tensors import Array
+from equiv.stream.files import AUDIO, PICTURES, stored_values
 from equiv.stream.inputs import cut_axis
 from equiv.stream.signals import signal, stored_steps
 
@@ -46,6 +48,10 @@ def domain_of(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Domain | N
     """None for an input that is not the search's to choose."""
     if tensor.derived or tensor.sources == ["constant"] or 0 in tensor.shape_at({**sizes, TIME: 1, SEEN: 1}):
         return None
+    if tensor.dtype == "complex64":  # Real values with a last axis of 2 are read as complex.
+        recorded = as_pairs(stored_values(name, tensor, sizes)) if tensor.is_stored else None
+        pairs = {"dtype": "float32", "shape": (*(tensor.shape or ()), 2), "values": recorded, "file": None}
+        tensor = tensor.model_copy(update=pairs)
     if (axis := cut_axis(tensor)) is not None:
         frame = tuple(size for size in tensor.shape_at({**sizes, TIME: -1}) if size != -1)
         domain = Domain(tensor.dtype, frame, axis)
@@ -55,7 +61,9 @@ def domain_of(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Domain | N
         return _declared(domain, tensor.range)
     source = stored_steps(name, tensor, sizes) if axis is None else signal(name, tensor, axis, sizes, seed=0)
     recorded = source.frames(0, source.length or 1)
-    is_audio = tensor.file is not None and tensor.file.suffix.lower() == ".wav"
+    is_audio = tensor.file is not None and tensor.file.suffix.lower() in AUDIO
+    if tensor.file and tensor.file.suffix.lower() in PICTURES:  # Any picture could have been taken.
+        return replace(domain, family="whole", low=0, high=255, recorded=recorded)
     return replace(_audio(domain) if is_audio else _observed(domain, recorded), recorded=recorded)
 
 

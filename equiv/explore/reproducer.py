@@ -38,6 +38,7 @@ def write(folder: Path, case: Case, entry: NamedBackend, schedule: Schedule, lon
 
     content = serializer.plain(case.model_copy(update={"backends": {}}))
     content = {key: value for key, value in content.items() if key not in ("schedules", "backends", "explore", "whole")}
+    content["inputs"] = serializer.plain(case.nested_inputs)
     content |= {"backends": _backends(case, entry, serializer), **_limits(case, longest), "schedules": schedules}
     company = f", together with {data_file.name}" if stored else ""
     paragraphs = [

@@ -10,6 +10,8 @@ from equiv.case import Schedule
 from equiv.jobs.context import WorkerContext
 from equiv.jobs.reference.recording import live_steps
 from equiv.pairing.adapter import FeedAdapter, tensors_of
+from equiv.pairing.names import NameMap
+from equiv.records.complexes import as_pairs
 from equiv.records.errors import NotANumber
 from equiv.records.tensors import Array, Port, Precision, Step
 from equiv.stream.recording import RecordedSchedule, Recording
@@ -61,12 +63,11 @@ def record_usable(
     return RecordedSchedule(schedule.model_copy(update=shorter), recording), obstacle
 
 
-def steps_inside_export(
-    context: WorkerContext, entry: NamedBackend, stream: RecordedSchedule, ports: Sequence[Port]
-) -> int:
+def steps_inside_export(context: WorkerContext, entry: NamedBackend, stream: RecordedSchedule, names: NameMap) -> int:
     """How many steps pass before one has a size that the graph was not exported for."""
     for number, call in enumerate(FeedAdapter(context.case, entry).graph_calls(stream)):
-        if not all(_fits(port, values) for port, values in zip(ports, tensors_of(call).values(), strict=True)):
+        feed = {names.graph_input(name): as_pairs(values) for name, values in tensors_of(call).items()}
+        if not all(_fits(port, feed[port.name]) for port in names.signature.inputs if port.name in feed):
             return number
     return stream.recording.steps
 

@@ -1,5 +1,6 @@
 """The jobs of a conversion: describing the model for the cache, and converting it."""
 
+import hashlib
 import time
 import warnings
 from collections.abc import Sequence
@@ -60,7 +61,11 @@ def _model_digest(context: WorkerContext, entry: NamedBackend, plan: ExportPlan)
 
     case, program = context.case, program_for(context, entry, plan)
     attributes = attributes_digest(program.module)
-    operators = operators_digest(program.module, map(program.tensors, range(len(program.examples))))
+    if program.write_onnx:  # The attributes cover the file, which leaves only the examples.
+        contents = (values.tobytes() for example in program.examples for values in example.values())
+        operators = hashlib.sha256(b"".join(contents)).hexdigest()
+    else:
+        operators = operators_digest(program.module, map(program.tensors, range(len(program.examples))))
     built_from = [model.model_dump() for model in (case.model, entry.target.model) if model]
     return repr_digest([attributes, operators, built_from, case.seed, case.constants, program.signature])
 
@@ -74,6 +79,9 @@ def convert(
     watcher = ReadWatcher(context.scratch) if watched else None
     program = program_for(context, entry, plan)
     begin("convert", f"converting for {entry.name}")
+    if program.write_onnx and not entry.create().converts_onnx:
+        problem = f"{entry.kind} cannot convert an ONNX file; give it an 'artifact', or a PyTorch 'model'"
+        raise context.case.mistake(("backends", entry.name), problem)
     directory.mkdir()
     started = time.perf_counter()
     with warnings.catch_warnings(record=True) as caught:

@@ -8,8 +8,9 @@ from typing import Any
 
 from equiv.case import Schedule, Source
 from equiv.jobs.context import WorkerContext
-from equiv.jobs.reference.recording import live_steps
+from equiv.jobs.reference.recording import live_steps, record
 from equiv.pairing.adapter import FeedAdapter, tensors_of
+from equiv.records.complexes import as_pairs
 from equiv.records.tensors import Port, Step
 from equiv.stream.recording import RecordedSchedule, Recording
 from equiv.usercode import describe
@@ -22,7 +23,7 @@ Sizes = tuple[tuple[str, int, int], ...]
 class ExportExamples:
     inputs: tuple[Port, ...]
     examples: tuple[dict[str, Any], ...]
-    """A graph's arguments, Python constants among them."""
+    """A graph's arguments in call order, Python constants among them."""
 
 
 def choose_examples(
@@ -37,16 +38,24 @@ def choose_examples(
         ranges = _dynamic_ranges(list(seen))
 
     # Exporters treat sizes 0 and 1 as special. pnnx takes an axis for fixed unless two examples differ in it.
-    first = min(seen, key=lambda sizes: (_small_axes(sizes, ranges, below=1), _small_axes(sizes, ranges)))
+    eligible = seen
+    if adapter.target.example:
+        eligible = _distinct_sizes(adapter, [record(context, context.case.schedules[adapter.target.example])])
+        seen |= eligible
+    first = min(eligible, key=lambda sizes: (_small_axes(sizes, ranges, below=1), _small_axes(sizes, ranges)))
     second = min(
         seen,
         key=lambda sizes: (len(set(sizes) & set(first)), _small_axes(sizes, ranges, 1), _small_axes(sizes, ranges)),
     )
     places = [seen[sizes] for sizes in dict.fromkeys([first, second])]
     examples = tuple(next(islice(adapter.graph_calls(stream), step, None)) for stream, step in places)
+    if not adapter.orders_inputs:
+        order = context.reference.module.call_order
+        examples = tuple({name: example[name] for name in order if name in example} | example for example in examples)
+    tensors = {name: as_pairs(values) for name, values in tensors_of(examples[0]).items()}
     ports = tuple(
         Port(name, values.dtype.name, values.shape, {axis: span for (of, axis), span in ranges.items() if of == name})
-        for name, values in tensors_of(examples[0]).items()
+        for name, values in tensors.items()
     )
     return ExportExamples(ports, examples)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from equiv.cache import file_digest
 from equiv.case import Case, Schedule, Tensor
+from equiv.records.complexes import as_pairs
 
 
 def fingerprint(case: Case, schedule: Schedule) -> dict[str, str]:
@@ -46,6 +47,6 @@ def _tensor(tensor: Tensor, sizes: Mapping[str, int]) -> dict[str, Any]:
     if tensor.file:
         fields["file"] = file_digest(tensor.file)
     if tensor.values is not None:
-        values = np.asarray(tensor.values, np.float64)
+        values = np.asarray(as_pairs(np.asarray(tensor.values)), np.float64)
         fields["values"] = values.shape, _digest(values.tobytes())
     return fields

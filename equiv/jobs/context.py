@@ -13,6 +13,7 @@ from equiv.case import Case
 from equiv.workers import begin
 
 if TYPE_CHECKING:
+    from equiv.pairing.names import NameMap
     from equiv.reference import TorchReference
     from equiv.reference.flat import FlatModule
 
@@ -26,6 +27,8 @@ class WorkerContext:
     variant: "FlatModule | None" = None
     """The backend's own model, once it is built."""
     session: Session | None = None
+    names: "NameMap | None" = None
+    """Fitted to `session`."""
     session_key: object = None
     """The artifact and options that `session` was loaded with."""
 
@@ -41,7 +44,7 @@ class WorkerContext:
         """A second copy, for calibration to disturb."""
         from equiv.reference import TorchReference
 
-        return TorchReference(self.case)
+        return TorchReference(self.case, for_calibration=True)
 
     def new_path(self) -> Path:
         return self.scratch / uuid4().hex

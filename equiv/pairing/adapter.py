@@ -31,6 +31,11 @@ class FeedAdapter:
             if not (hasattr(self._adapter, "inputs") or hasattr(self._adapter, "outputs")):
                 raise case.mistake(self._keys, "this must be a class with an 'inputs' or an 'outputs' method")
 
+    @property
+    def orders_inputs(self) -> bool:
+        """Whether the user's adapter decides the order of the graph's arguments."""
+        return hasattr(self._adapter, "inputs")
+
     def own_state(self, stream: RecordedSchedule) -> Arrays:
         return Inputs(self.case, stream.schedule).initial_state(self.target.state) if self.target.state else {}
 
@@ -59,7 +64,7 @@ class FeedAdapter:
         constants = self.case.constants
         ordered = {name: constants[name] if name in constants else arguments[name] for name in self.case.inputs}
         ordered |= arguments
-        if self.target.model:  # A variant is called by position, without the inputs that it is to ignore.
+        if self.target.model:  # A variant is called without the inputs that it is to ignore.
             ordered = {n: v for n, v in ordered.items() if n not in self.case.inputs or not is_ignored(self.target, n)}
         return self._adapt("inputs", ordered)
 

@@ -9,11 +9,37 @@ from typing import Self
 
 from equiv.backends import Session
 from equiv.backends.named import NamedBackend
-from equiv.case import Case, Target
+from equiv.case import POSITION, Case, Target
 from equiv.case.document import Keys
 from equiv.compare import matches
 from equiv.records.errors import suggest
 from equiv.records.tensors import Port, Signature, next_name
+
+
+@dataclass(frozen=True)
+class Naming:
+    """From the case's names, or an adapter's, to a graph's."""
+
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+
+    def share_of(self, session: Session) -> int:
+        """How many of the session's tensors it accounts for."""
+        inputs, outputs = set(self.inputs.values()), set(self.outputs.values())
+        return len(inputs & set(session.inputs)) + len(outputs & set(session.outputs))
+
+
+@dataclass(frozen=True)
+class _ReadyMade:
+    """What it takes to pair a ready-made graph once its own names are known."""
+
+    ports: Signature
+    """Under the case's names, the ignored ones among them."""
+    ignored: Collection[str]
+    arguments: Sequence[str]
+    """The inputs that are not ignored, with the Python constants in their places."""
+    namings: Sequence[Naming]
+    """Those that it may follow in place of the case's."""
 
 
 @dataclass(frozen=True)
@@ -23,34 +49,63 @@ class NameMap:
     inputs: Mapping[str, str]
     """From the case's names, or an adapter's, to the graph's."""
     outputs: Mapping[str, str]
+    complexes: frozenset[str] = frozenset()
+    """The case's complex results, which a graph may give as pairs."""
+    ready_made: _ReadyMade | None = None
+
+    @classmethod
+    def of(cls, inputs: Sequence[Port], outputs: Sequence[Port], naming: Naming) -> Self:
+        signature = Signature(
+            tuple(replace(port, name=naming.inputs[port.name]) for port in inputs if port.name in naming.inputs),
+            tuple(replace(port, name=naming.outputs[port.name]) for port in outputs if port.name in naming.outputs),
+        )
+        return cls(signature, naming.inputs, naming.outputs)
 
     @classmethod
     def for_export(cls, inputs: Sequence[Port], outputs: Sequence[Port]) -> Self:
         """For a graph that is converted here, whose names we choose."""
-        safe = _identifiers(port.name for port in (*inputs, *outputs))
-        input_names = dict(zip((port.name for port in inputs), safe[: len(inputs)], strict=True))
-        output_names = dict(zip((port.name for port in outputs), safe[len(inputs) :], strict=True))
-        return cls._of(inputs, outputs, input_names, output_names)
+        return cls.of(inputs, outputs, _exported(inputs, outputs))
 
     @classmethod
-    def for_artifact(cls, inputs: Sequence[Port], outputs: Sequence[Port], stated: Mapping[str, str]) -> Self:
-        """For a ready-made graph, which has the case's names but for those that its entry states."""
-        # Renaming a state renames its next value too, unless that is stated as well.
-        renamed = {next_name(ours): next_name(theirs) for ours, theirs in stated.items()} | dict(stated)
-        input_names = {port.name: renamed.get(port.name, port.name) for port in inputs}
-        output_names = {port.name: renamed.get(port.name, port.name) for port in outputs}
-        # An adapter may use stated names that no port has.
-        return cls._of(inputs, outputs, {**stated, **input_names}, {**stated, **output_names})
-
-    @classmethod
-    def _of(
-        cls, inputs: Sequence[Port], outputs: Sequence[Port], input_names: dict[str, str], output_names: dict[str, str]
+    def for_artifact(
+        cls,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        target: Target,
+        ignored: Collection[str],
+        arguments: Sequence[str],
+        original: Naming | None,
     ) -> Self:
-        signature = Signature(
-            tuple(replace(port, name=input_names[port.name]) for port in inputs),
-            tuple(replace(port, name=output_names[port.name]) for port in outputs),
+        """For a ready-made graph, which has the case's names but for those that its entry states.
+
+        It may instead have those of a conversion made here, or those of the `original` that it was made from.
+        """
+        kept = [[port for port in ports if port.name not in ignored] for ports in (inputs, outputs)]
+        own = Naming(*({port.name: port.name for port in ports} for ports in kept))
+        others = [_exported(inputs, outputs), *([original] if original else [])]
+        if ignored:  # A format that goes by position shows its own names if it has more tensors than it was told of.
+            others.append(Naming(_numbered("in", inputs), _numbered("out", outputs)))
+        namings = [_restated(naming, target.stated_names) for naming in others]
+        ready_made = _ReadyMade(Signature(tuple(inputs), tuple(outputs)), ignored, arguments, namings)
+        return replace(cls.of(kept[0], kept[1], _restated(own, target.stated_names)), ready_made=ready_made)
+
+    def fitted(self, case: Case, entry: NamedBackend, session: Session) -> "NameMap":
+        """The map for the names that a ready-made graph turns out to have."""
+        if self.ready_made is None:
+            return self
+        own = Naming(self.inputs, self.outputs)
+        if entry.target.names == POSITION:
+            naming = _by_position(self.ready_made, session, case, entry)
+        else:
+            naming = max([own, *self.ready_made.namings], key=lambda naming: naming.share_of(session))
+        ports = self.ready_made.ports
+        if naming is own:
+            return self
+        present = Naming(
+            {ours: theirs for ours, theirs in naming.inputs.items() if theirs in session.inputs},
+            {ours: theirs for ours, theirs in naming.outputs.items() if theirs in session.outputs},
         )
-        return cls(signature, input_names, output_names)
+        return replace(self.of(ports.inputs, ports.outputs, present), complexes=self.complexes)
 
     def graph_input(self, name: str) -> str:
         return self.inputs.get(name, name)
@@ -67,7 +122,7 @@ class NameMap:
         """Refuse a name under `names` or `ignore` that neither side has. `results` are the reference's."""
         keys = ("backends", entry.name)
         theirs = [*session.inputs, *session.outputs]
-        for name, stated in entry.target.names.items():
+        for name, stated in entry.target.stated_names.items():
             if stated not in theirs:
                 problem = f"the artifact has no '{stated}'; it has {', '.join(theirs)}"
                 raise case.mistake((*keys, "names", name), f"{problem}. Write 'case name: artifact name'")
@@ -83,6 +138,46 @@ def require_matches(case: Case, keys: Keys, patterns: Iterable[str], names: Coll
     for pattern in patterns:
         if not any(matches(pattern, name) for name in names):
             raise case.mistake((*keys, pattern), f"this matches no tensor. {suggest(pattern, names)}")
+
+
+def _exported(inputs: Sequence[Port], outputs: Sequence[Port]) -> Naming:
+    safe = iter(_identifiers(port.name for port in (*inputs, *outputs)))
+    return Naming({port.name: next(safe) for port in inputs}, {port.name: next(safe) for port in outputs})
+
+
+def _numbered(prefix: str, ports: Sequence[Port]) -> dict[str, str]:
+    return {port.name: f"{prefix}{index}" for index, port in enumerate(ports)}
+
+
+def _restated(naming: Naming, stated: Mapping[str, str]) -> Naming:
+    # Renaming a state renames its next value too, unless that is stated as well.
+    renamed = {next_name(ours): next_name(theirs) for ours, theirs in stated.items()} | dict(stated)
+    # An adapter may use stated names that no port has.
+    return Naming(
+        {**stated, **{ours: renamed.get(ours, theirs) for ours, theirs in naming.inputs.items()}},
+        {**stated, **{ours: renamed.get(ours, theirs) for ours, theirs in naming.outputs.items()}},
+    )
+
+
+def _by_position(ready_made: _ReadyMade, session: Session, case: Case, entry: NamedBackend) -> Naming:
+    """The graph may have or lack the ignored tensors, and the constants. Only its counts tell."""
+
+    def paired(side: str, ports: Sequence[Port], theirs: Sequence[str], *others: Sequence[str]) -> dict[str, str]:
+        every = [port.name for port in ports]
+        kept = [name for name in every if name not in ready_made.ignored]
+        for ours in (kept, *others, every):
+            if len(ours) == len(theirs):
+                return dict(zip(ours, theirs, strict=True))
+        raise case.mistake(
+            ("backends", entry.name, "names"),
+            f"the {side} cannot go by position, as their numbers differ.\n"
+            f"  the case has {len(kept)}:     {', '.join(kept)}\n"
+            f"  the artifact has {len(theirs)}: {', '.join(theirs)}\n"
+            "Leave one out with 'ignore', declare state that only the artifact has, or list the names.",
+        )
+
+    inputs = paired("inputs", ready_made.ports.inputs, list(session.inputs), ready_made.arguments)
+    return Naming(inputs, paired("results", ready_made.ports.outputs, session.outputs))
 
 
 def _identifiers(names: Iterable[str]) -> list[str]:

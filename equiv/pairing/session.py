@@ -8,6 +8,7 @@ import numpy as np
 from equiv.backends import Declared, Session
 from equiv.pairing.adapter import FeedAdapter, tensors_of
 from equiv.pairing.names import NameMap, is_ignored
+from equiv.records.complexes import as_pairs, from_pairs
 from equiv.records.errors import EquivError, StageError
 from equiv.records.tensors import Array, Arrays, next_name
 from equiv.stream.files import convert
@@ -32,6 +33,8 @@ class PairedRunner:
         self._check_inputs(offered, feed)
         raw = self._session.run({name: self._fit(name, feed[name], of) for name, of in self._session.inputs.items()})
         results = self._adapter.outputs({self._names.case_output(name): values for name, values in raw.items()})
+        complexes = {*self._names.complexes, *map(next_name, self._names.complexes)}
+        results = {name: from_pairs(values) if name in complexes else values for name, values in results.items()}
         state = {name: results.pop(next_name(name)) for name in self.state if next_name(name) in results}
         # An output that merely shares a state's name is not its next value.
         return {f"{name} (output)" if name in self.state else name: v for name, v in results.items()} | state
@@ -54,7 +57,11 @@ class PairedRunner:
     def _fit(self, name: str, value: Any, declared: Declared) -> Array:
         values = np.asarray(value)
         shape = declared.shape
-        if self._target.artifact and shape is not None:
+        takes_complex = "complex" in declared.dtype if declared.dtype else bool(self._target.artifact)
+        if not takes_complex:
+            values = as_pairs(values)
+        is_constant = not isinstance(value, np.ndarray)
+        if (self._target.artifact or is_constant) and shape is not None:
             sizes = zip(shape, values.shape, strict=False)
             if values.size == 1 and not values.ndim and set(shape) <= {1}:
                 values = values.reshape([1] * len(shape))

@@ -78,3 +78,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest := get_close_matches(word.lower()[:100], valid, n=1):
         return f"Did you mean '{valid[nearest[0]]}'?"
     return f"Choose from: {', '.join(list(valid.values())[:40])}." if valid else "There is nothing to choose from."
+
+
+def draws_random_numbers(where: str) -> str:
+    return (
+        f"the model draws random numbers {where}, and no runtime would draw the same ones.\n"
+        "Pass the noise in as an input, or turn it off for the check, as a noise scale of 0 does."
+    )

@@ -16,6 +16,7 @@ from equiv.case import Case, Model
 from equiv.case.document import Keys
 from equiv.records.errors import EquivError
 from equiv.reference import weights
+from equiv.reference.onnx import OnnxModule
 from equiv.stream.files import refuse_lfs_pointer
 from equiv.torch_internals import MODULE_MEMBERS
 from equiv.usercode import resolve
@@ -36,11 +37,15 @@ def located(case: Case, keys: Keys) -> Iterator[None]:
         raise case.mistake(keys, str(error)) from None
 
 
-def build(case: Case, spec: Model, keys: Keys, reference: nn.Module | None = None) -> nn.Module:
+def build(
+    case: Case, spec: Model, keys: Keys, reference: nn.Module | None = None, for_calibration: bool = False
+) -> nn.Module:
     # In eval mode, nn.Transformer layers otherwise run as one fused operator that no converter knows.
     torch.backends.mha.set_fastpath_enabled(False)
     with located(case, keys):
-        if spec.file:
+        if spec.file and spec.is_onnx:
+            model: nn.Module = OnnxModule(spec.file, for_calibration)
+        elif spec.file:
             model = load_file(spec.file)
         else:
             assert spec.factory is not None

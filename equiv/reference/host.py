@@ -8,7 +8,7 @@ import torch
 from equiv.records.errors import EquivError, suggest
 from equiv.records.tensors import Array, Arrays
 from equiv.reference.building import located
-from equiv.reference.flat import parameters
+from equiv.reference.parameters import parameters
 from equiv.reference.runner import TorchReference, to_numpy, to_torch
 from equiv.stream.files import convert
 from equiv.stream.loop import Host

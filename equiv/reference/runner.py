@@ -1,29 +1,24 @@
-"""The PyTorch model as a runner for the step loop."""
+"""The case's model as a runner for the step loop."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 
 from equiv.case import Case
 from equiv.records.tensors import Array, Arrays
+from equiv.reference import unset
+from equiv.reference.arrays import to_numpy, to_torch, torch_values
 from equiv.reference.building import build, located, seed_everything
-from equiv.reference.flat import Calling, FlatModule, leaves, parameters, required
+from equiv.reference.calling import STATE, Calling
+from equiv.reference.flat import FlatModule
+from equiv.reference.parameters import parameters, required
 from equiv.reference.provenance import weights_digest
+from equiv.reference.trees import dotted, name_results, places
 from equiv.stream.inputs import Inputs
 from equiv.usercode import attribute, resolve
 
-
-def to_numpy(tensor: torch.Tensor) -> Array:
-    """A copy, since the model may write to the original later."""
-    tensor = tensor.detach().cpu()
-    return np.array((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(), order="C")
-
-
-def to_torch(arrays: Iterable[Array]) -> list[torch.Tensor]:
-    """Copies, since the model may change its arguments in place."""
-    return [torch.from_numpy(np.array(array, order="C")) for array in arrays]
+__all__ = ["TorchReference", "call", "to_numpy", "to_torch"]
 
 
 def call(module: FlatModule, arguments: Iterable[Array]) -> list[Array]:
@@ -32,26 +27,43 @@ def call(module: FlatModule, arguments: Iterable[Array]) -> list[Array]:
 
 
 class TorchReference:
-    """A `Reference` that is a PyTorch model."""
+    """A `Reference` that is a PyTorch module."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, for_calibration: bool = False) -> None:
         self.case = case
-        self._model = build(case, case.model, ("model",))
+        self._model = build(case, case.model, ("model",), for_calibration=for_calibration)
+        self._is_first_step = True
         self.inputs = tuple(case.tensor_inputs)
         self.outputs = tuple(case.outputs)
-        nested = self._nested_state(case.sizes | next(iter(case.schedules.values())).sizes)
-        self.state = tuple(case.state_tensors if nested is None else self._named(nested))
-        calling = Calling(tuple(case.inputs), case.constants, self.state, nested)
+        calling = self._calling()
         with located(case, ("model",)):
             self.module = FlatModule(self._model, case.model.method, calling, case.model.reset)
+        with located(case, ("model", "reset")):
+            self.module.settle(lambda: torch_values(self.first_arguments()))
+        self.module.arrange(self.module.binding.parameters)
+        if calling.nestings:
+            arguments = self.first_arguments()
+            with located(case, ("state",)):
+                self.module = unset.with_learned_state(self.module, arguments, self.reset, len(case.outputs))
+            self.reset()
+        self.state = self.module.state
+
+    def first_arguments(self, inputs: Inputs | None = None) -> dict[str, Array | None]:
+        """Of step 0 as the case gives them, by default in its first schedule."""
+        inputs = inputs or Inputs(self.case, next(iter(self.case.schedules.values())))
+        return {**next(iter(inputs)), **self._given_state(inputs)}
 
     def initial_state(self, inputs: Inputs) -> Arrays:
-        if isinstance(self.case.state, dict):
-            return inputs.initial_state(self.case.state)
-        return self._named(self._nested_state(inputs.sizes))
+        state = {name: value for name, value in self._given_state(inputs).items() if value is not None}
+        if self.module.calling.nestings:
+            arguments = self.first_arguments(inputs)
+            with located(self.case, ("state",)):
+                state |= unset.stand_ins(self.module, arguments, self.reset)
+        return state
 
     def reset(self) -> None:
         seed_everything(self.case.seed)
+        self._is_first_step = True
         with located(self.case, ("model", "reset")):
             self.module.reset_stream()
 
@@ -60,25 +72,50 @@ class TorchReference:
             if name not in arguments:
                 problem = "its values end before the schedule does, and the host gave none; shorten the schedule"
                 raise self.case.mistake(("inputs", name), problem)
-        with located(self.case, ("model",)):
-            results = call(self.module, (arguments[name] for name in (*self.inputs, *self.state)))
-        count = len(results) - len(self.state)
-        if count < len(self.case.outputs):
-            problem = f"this names {len(self.case.outputs)}, but the model returns {count} tensor(s) before its state"
+        values = torch_values({name: arguments[name] for name in self.module.arguments}) | self._nones(arguments)
+        self._is_first_step = False
+        with located(self.case, ("model",)), torch.no_grad():
+            outputs, state = self.module.results(values)
+        if len(outputs) < len(self.case.outputs):
+            problem = (
+                f"this names {len(self.case.outputs)}, but the model returns {len(outputs)} tensor(s) before its state"
+            )
             raise self.case.mistake(("outputs",), problem + "; list only the tensors that are not state")
-        self.outputs = (*self.case.outputs, *(f"output.{n}" for n in range(len(self.case.outputs), count)))
-        if len({*self.outputs, *self.state}) < len(results):
+        self.outputs = tuple(name_results([keys for keys, _ in outputs], self.case.outputs))
+        names, results = (*self.outputs, *self.state), (*outputs, *state)
+        if len(set(names)) < len(results):
             raise self.case.mistake(("outputs",), "one of these names is already another tensor's; rename it")
-        return dict(zip((*self.outputs, *self.state), results, strict=True))
+        return {name: to_numpy(tensor) for name, (_, tensor) in zip(names, results, strict=True)}
 
     def weights_digest(self) -> str:
         self.reset()
         return weights_digest(self.module)
 
+    def _nones(self, arguments: Arrays) -> dict[str, None]:
+        """At step 0 the model gets None again, in place of the zeros that stand for it."""
+        slots = self.module.calling.nestings if self._is_first_step else {}
+        is_untouched = not any(arguments[name].any() for slot in slots for name in self.module.tensors_in(slot))
+        return dict.fromkeys(slots) if is_untouched else {}
+
+    def _calling(self) -> Calling:
+        case = self.case
+        if isinstance(case.state, dict):
+            names, nested = tuple(case.state), None
+            nones = [name for name in names if name not in case.state_tensors]
+        else:
+            nested = self._nested_state(case.sizes | next(iter(case.schedules.values())).sizes)
+            names = (STATE,) if nested is None else ()
+            nones = [name for name, value in self._named(nested).items() if value is None]
+        return Calling(tuple(case.inputs), case.constants, names, nested, case.members, dict.fromkeys(nones))
+
+    def _given_state(self, inputs: Inputs) -> dict[str, Array | None]:
+        if isinstance(self.case.state, dict):
+            return {**dict.fromkeys(self.case.state), **inputs.initial_state(self.case.state_tensors)}
+        return self._named(self._nested_state(inputs.sizes))
+
     def _nested_state(self, sizes: Mapping[str, int]) -> Any:
         source = self.case.state
-        if isinstance(source, dict):
-            return None
+        assert not isinstance(source, dict)
         with located(self.case, ("state",)):
             make = (
                 attribute(self._model, source, "the model") if isinstance(source, str) else resolve(source, self.case)
@@ -93,10 +130,10 @@ class TorchReference:
         with torch.no_grad():
             state = make(**arguments)
         if not self._named(state):
-            raise self.case.mistake(("state",), "this returns no tensor; a cache that starts empty has size 0")
+            raise self.case.mistake(("state",), "this returns no tensor; return None, or a cache of size 0")
         return state
 
-    def _named(self, nested: Any) -> Arrays:
+    def _named(self, nested: Any) -> dict[str, Array | None]:
         with located(self.case, ("state",)):
-            found = leaves(nested, "the initial state")
-        return {".".join(map(str, ("state", *keys))): to_numpy(tensor) for keys, tensor in found}
+            found = places(nested, "the initial state")
+        return {dotted(STATE, *keys): None if tensor is None else to_numpy(tensor) for keys, tensor in found}

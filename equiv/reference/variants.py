@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from equiv.case import Target
+from equiv.reference.arrays import torch_values
 from equiv.reference.building import build, located
-from equiv.reference.flat import Calling, FlatModule
+from equiv.reference.calling import Calling
+from equiv.reference.flat import FlatModule
 from equiv.reference.runner import TorchReference
 
 
@@ -21,9 +23,13 @@ def variant_of(reference: TorchReference, name: str, target: Target, example: Ma
     model = build(case, spec, keys, own.model)
     if target.adapter:
         constants = {key: value for key, value in example.items() if not isinstance(value, np.ndarray)}
-        calling = Calling(tuple(example), constants, ())
+        calling = Calling(tuple(example), constants, (), members=case.members)
     else:
         inputs = [key for key in own.calling.inputs if key in example]
-        calling = replace(own.calling, inputs=inputs, state=(*own.calling.state, *target.state))
+        state = (*own.calling.state, *target.state)
+        calling = replace(own.calling, inputs=inputs, state=state, order=tuple(own.binding.parameters))
     with located(case, keys):
-        return FlatModule(model, spec.method, calling, spec.reset)
+        module = FlatModule(model, spec.method, calling, spec.reset)
+        module.settle(lambda: torch_values(example))
+    module.arrange(example)
+    return module

@@ -1,10 +1,13 @@
 """Checkpoints as people save them, read without running code."""
 
 import argparse
+import json
 import pickle
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,12 @@ from torch import nn
 from equiv.records.errors import EquivError
 from equiv.stream.files import refuse_lfs_pointer
 
-WRAPPERS = ("model", "state_dict", "model_state_dict")
+USUAL_KEYS = ("model", "state_dict", "model_state_dict")
+"""Of several state dicts that fit, one under these keys is the model's."""
+MAX_DEPTH = 4
+SHARD = re.compile(r"(.*)-\d+-of-\d+(\.\w+)")
+
+Weights = Mapping[str, Any]
 
 
 def _inert_types() -> list[Any]:
@@ -24,12 +32,40 @@ def _inert_types() -> list[Any]:
         for module in ("pathlib", "pathlib._local")
         for kind, name in ((PurePosixPath, "PosixPath"), (PureWindowsPath, "WindowsPath"))
     ]
-    scalar = np.float64().__reduce__()[0]
-    numbers = [type(np.dtype(name)) for name in ("float64", "float32", "int64", "int32", "bool")]
-    return [argparse.Namespace, *paths, scalar, (scalar, "numpy.core.multiarray.scalar"), np.dtype, *numbers]
+    builders = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
+    older_names = [(builder, f"numpy.core.multiarray.{getattr(builder, '__name__', '')}") for builder in builders]
+    dtypes = {type(np.dtype(code)) for code in np.typecodes["All"] if code not in "OV"}
+    plain = [argparse.Namespace, SimpleNamespace, defaultdict, dict, list, int, float]
+    return [*plain, *paths, *builders, *older_names, np.ndarray, np.dtype, *dtypes]
 
 
-def read(path: Path) -> Mapping[str, Any]:
+def read(path: Path) -> Weights:
+    """All that a checkpoint holds. A sharded one is named by its index, its folder or any of its shards."""
+    path = _index_of(path)
+    if path.suffix.lower() != ".json":
+        return _read_file(path)
+    refuse_lfs_pointer(path)
+    try:
+        shards = sorted({path.parent / name for name in json.loads(path.read_bytes())["weight_map"].values()})
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise EquivError(f"{path.name} is not the index of a sharded checkpoint, which has a 'weight_map'") from None
+    if missing := [shard.name for shard in shards if not shard.is_file()]:
+        raise EquivError(f"{path.name} lists {_some(missing)}, which must lie beside it; fetch every shard")
+    return {name: value for shard in shards for name, value in _read_file(shard).items()}
+
+
+def _index_of(path: Path) -> Path:
+    if path.is_dir():
+        for pattern in ("*.safetensors.index.json", "*.safetensors", "*.bin.index.json", "pytorch_model.bin"):
+            if len(found := list(path.glob(pattern))) == 1:
+                return found[0]
+        raise EquivError(f"{path} does not hold exactly one checkpoint; name the file, or the index of its shards")
+    shard = SHARD.fullmatch(path.name)
+    index = path.with_name(f"{shard[1]}{shard[2]}.index.json") if shard else path
+    return index if index.is_file() else path
+
+
+def _read_file(path: Path) -> Weights:
     refuse_lfs_pointer(path)
     try:
         if path.suffix.lower() == ".safetensors":
@@ -44,20 +80,15 @@ def read(path: Path) -> Mapping[str, Any]:
         raise EquivError(f"{path.name} {found}; save `model.state_dict()` alone, or as safetensors") from None
     except Exception as error:
         raise EquivError(f"{path.name} cannot be read as a checkpoint: {str(error)[:300]}") from None
-    while isinstance(saved, Mapping) and (keys := [key for key in WRAPPERS if isinstance(saved.get(key), Mapping)]):
-        saved = saved[keys[0]]
     if not isinstance(saved, Mapping):
         raise EquivError(f"{path.name} holds a {type(saved).__name__}; save a state dict")
     return saved
 
 
-def load(model: nn.Module, weights: Mapping[str, Any]) -> None:
-    """Strictly, apart from the prefix that a training wrapper adds and tied weights that were saved once."""
+def load(model: nn.Module, saved: Weights) -> None:
+    """Strictly, apart from what training wrappers add to names, and tied weights that were saved once."""
     own = model.state_dict()
-    weights = {str(name): value for name, value in weights.items()}
-    for prefix in ("module.", "_orig_mod.", "model."):
-        if all(name.startswith(prefix) for name in weights) and not weights.keys() & own.keys():
-            weights = {name.removeprefix(prefix): value for name, value in weights.items()}
+    weights = _choose(saved, own)
     loaded = {own[name].data_ptr(): weights[name] for name in weights.keys() & own.keys() if torch.is_tensor(own[name])}
     for name, value in own.items():
         if name not in weights and torch.is_tensor(value) and value.numel() and value.data_ptr() in loaded:
@@ -72,6 +103,46 @@ def load(model: nn.Module, weights: Mapping[str, Any]) -> None:
             f"  only in the model:   {_some(outcome.missing_keys)}\n"
             f"  only in the weights: {_some(outcome.unexpected_keys)}"
         )
+
+
+def _choose(saved: Weights, own: Collection[str]) -> dict[str, Any]:
+    """The state dict, under whatever key, that has most of the model's names."""
+    found = {keys: _renamed(weights, own) for keys, weights in _state_dicts(saved, ())}
+
+    def merit(keys: tuple[str, ...]) -> tuple[int, bool, bool]:
+        has_tensors = any(map(torch.is_tensor, found[keys].values()))
+        return len(found[keys].keys() & own), has_tensors, all(key in USUAL_KEYS for key in keys)
+
+    best = max(map(merit, found))
+    chosen = [keys for keys in found if merit(keys) == best]
+    if len(chosen) > 1 and best[0] and not best[2]:
+        listed = _some([".".join(keys) for keys in chosen])
+        raise EquivError(f"several state dicts fit the model: {listed}; load the one you ship in a 'factory' function")
+    return found[min(chosen, key=lambda keys: [USUAL_KEYS.index(key) for key in keys if key in USUAL_KEYS])]
+
+
+def _state_dicts(saved: Weights, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Weights]]:
+    yield keys, saved
+    for key, value in saved.items():
+        if isinstance(value, Mapping) and len(keys) < MAX_DEPTH:
+            yield from _state_dicts(value, (*keys, str(key)))
+
+
+def _renamed(weights: Weights, own: Collection[str]) -> dict[str, Any]:
+    """Without the prefixes that every tensor has and the model lacks, and without notes such as an epoch's number."""
+    # `torch.compile` leaves its mark in the name of any part that it was given.
+    spelling = {name.replace("_orig_mod.", ""): name for name in own}
+    named = {str(name).replace("_orig_mod.", ""): value for name, value in weights.items()}
+    tensors = {name: value for name, value in named.items() if torch.is_tensor(value)}
+    first = next(iter(tensors), "")
+    starts = ["", *(first[: dot.end()] for dot in re.finditer(r"\.", first))]
+    prefixes = [start for start in starts if all(name.startswith(start) for name in tensors)]
+    prefix = max(prefixes, key=lambda prefix: sum(name.removeprefix(prefix) in spelling for name in tensors))
+    renamed = {}
+    for name, value in named.items():
+        if (bare := name.removeprefix(prefix)) in spelling or name in tensors:
+            renamed[spelling.get(bare, bare)] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+    return renamed
 
 
 def _some(names: list[str]) -> str:

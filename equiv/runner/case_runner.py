@@ -36,7 +36,7 @@ P = ParamSpec("P")
 CaseJob = Callable[Concatenate[WorkerContext, P], T]
 BackendJob = Callable[Concatenate[WorkerContext, NamedBackend, P], T]
 
-PLAN_KEYS = {"model", "adapter", "artifact", "names", "ignore", "state", "left", "right"}
+PLAN_KEYS = {"model", "adapter", "artifact", "names", "example", "ignore", "state", "left", "right"}
 """The keys of a backend's entry that shape its graph. Entries that agree in them share one plan."""
 
 

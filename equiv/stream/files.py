@@ -1,15 +1,20 @@
 """Stored values of a tensor. Reading them runs no code."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from equiv.case import Tensor
+from equiv.case.fields import TIME
+from equiv.records.complexes import from_pairs
 from equiv.records.errors import EquivError, LfsPointer, suggest
 from equiv.records.tensors import Array
+from equiv.stream.pictures import read_picture
 
 LFS_POINTER = b"version https://git-lfs"
+AUDIO = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3")
+PICTURES = (".png", ".jpg", ".jpeg")
 
 
 def refuse_lfs_pointer(path: Path) -> None:
@@ -18,31 +23,38 @@ def refuse_lfs_pointer(path: Path) -> None:
             raise LfsPointer(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull`")
 
 
-def stored_values(name: str, tensor: Tensor) -> Array:
+def stored_values(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Array:
     """The tensor's `file` or `values`, in its dtype."""
     try:
-        values = _read(name, tensor, tensor.file) if tensor.file else np.asarray(tensor.values)
+        values = _read(name, tensor, tensor.file, sizes) if tensor.file else np.asarray(tensor.values)
     except EquivError:
         raise
     except Exception as error:  # Each reader has errors of its own.
         raise EquivError(f"{tensor.file or 'the values'} cannot be read: {error}") from None
+    if tensor.dtype == "complex64" and values.dtype.kind in "fiu":
+        if values.shape[-1:] != (2,):
+            raise EquivError("complex64 needs complex values, or real ones with a last axis of 2; change the 'dtype'")
+        values = from_pairs(values.astype(np.float64))
     return convert(values, tensor.dtype, "set 'dtype' to match")
 
 
 def convert(values: Array, dtype: str, fix: str) -> Array:
-    """Floats may be rounded; whole numbers and booleans must come out the same."""
+    """Floats may be rounded, short of overflowing. Whole numbers and booleans must come out the same."""
     if values.dtype == dtype:
         return values
-    if values.dtype.kind not in "fiub":
+    if values.dtype.kind not in "fiubc":
         raise EquivError(f"expected numbers, got {values.dtype}")
+    if values.dtype.kind == "c" and np.dtype(dtype).kind != "c":
+        raise EquivError(f"these {values.dtype} values do not fit {dtype}; {fix}")
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-    if converted.dtype.kind != "f" and not np.array_equal(converted, values):
-        raise EquivError(f"these {values.dtype} values do not fit {dtype}; {fix}")
+    lost = np.isinf(converted) & np.isfinite(values) if converted.dtype.kind in "fc" else converted != values
+    if lost.any():
+        raise EquivError(f"these {values.dtype} values do not fit {dtype}, such as {values[lost][0]:g}; {fix}")
     return converted
 
 
-def _read(name: str, tensor: Tensor, path: Path) -> Array:
+def _read(name: str, tensor: Tensor, path: Path, sizes: Mapping[str, int]) -> Array:
     refuse_lfs_pointer(path)
     match path.suffix.lower():
         case ".npy":
@@ -55,9 +67,12 @@ def _read(name: str, tensor: Tensor, path: Path) -> Array:
 
             with safe_open(path, "np") as archive:
                 return np.asarray(archive.get_tensor(_pick(name, tensor, archive.keys())))
-        case ".wav":
+        case suffix if suffix in AUDIO:
             return _read_audio(tensor, path)
-    raise EquivError(f"{path.name} is not a .npy, .npz, .safetensors or .wav file; convert it to one")
+        case suffix if suffix in PICTURES:
+            return read_picture(path, tensor.shape_at({**sizes, TIME: -1}))
+    known = ", ".join([".npy", ".npz", ".safetensors", *AUDIO, *PICTURES])
+    raise EquivError(f"{path.name} is none of these: {known}; convert it to one")
 
 
 def _pick(name: str, tensor: Tensor, keys: Collection[str]) -> str:
@@ -75,7 +90,7 @@ def _read_audio(tensor: Tensor, path: Path) -> Array:
     axis = tensor.time_axis
     if axis is None or tensor.shape is None:
         raise EquivError("audio is cut along a 'time' axis; name one in the 'shape'")
-    samples, rate = soundfile.read(path, dtype="int16" if tensor.dtype == "int16" else "float32", always_2d=True)
+    samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
     channels = samples.shape[1]
     if tensor.channel is not None:
         if tensor.channel >= channels:
@@ -87,6 +102,8 @@ def _read_audio(tensor: Tensor, path: Path) -> Array:
         import soxr
 
         samples = soxr.resample(samples, rate, tensor.rate)
+    if tensor.dtype == "int16":  # soundfile would round a float file's samples to -1, 0 and 1.
+        samples = _as_int16(samples, soundfile.info(path).subtype if tensor.rate in (None, rate) else "")
     others = tensor.shape[:axis] + tensor.shape[axis + 1 :]
     if samples.shape[1] > 1 and samples.shape[1] not in others:
         shape = ", ".join(map(str, tensor.shape))
@@ -96,3 +113,12 @@ def _read_audio(tensor: Tensor, path: Path) -> Array:
         raise EquivError(f"{path.name} gives 1 channel of samples, but the shape is [{shape}]; change the 'shape'")
     channels_last = samples.shape[1] not in tensor.shape[:axis]
     return np.asarray(samples if channels_last else samples.T)
+
+
+def _as_int16(samples: Array, encoding: str) -> Array:
+    """Full scale is 1. A decoder or a resampler may overshoot it a little; a file of floats has no such excuse."""
+    if encoding in ("FLOAT", "DOUBLE") and not (peak := np.abs(samples).max(initial=0)) <= 1:
+        raise EquivError(f"a sample of {peak:g} is beyond full scale, so it does not fit int16; use 'dtype: float32'")
+    scaled = samples * 2**15
+    whole = np.floor(scaled) if encoding.startswith("PCM") else np.rint(scaled)  # Wider samples lose their low bits.
+    return np.asarray(whole.clip(-(2**15), 2**15 - 1), np.int16)

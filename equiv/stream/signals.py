@@ -10,6 +10,7 @@ import numpy as np
 
 from equiv.case import Tensor
 from equiv.case.fields import TIME
+from equiv.records.complexes import from_pairs
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Array
 from equiv.stream.files import stored_values
@@ -32,6 +33,8 @@ def draw(name: str, tensor: Tensor, shape: tuple[int, ...], seed: int, index: in
     """Generated values. numpy's generator gives the same bits on every CPU, which torch's does not."""
     if tensor.sources == ["constant"]:
         return np.full(shape, tensor.constant, tensor.dtype)
+    if tensor.dtype == "complex64":
+        return from_pairs(draw(name, tensor.model_copy(update={"dtype": "float32"}), (*shape, 2), seed, index))
     generator = np.random.default_rng([seed, zlib.crc32(name.encode()), index])
     if np.dtype(tensor.dtype).kind != "f":
         low, high = tensor.range or (0, 2)
@@ -46,7 +49,7 @@ def draw(name: str, tensor: Tensor, shape: tuple[int, ...], seed: int, index: in
 def signal(name: str, tensor: Tensor, axis: int, sizes: Mapping[str, int], seed: int) -> Signal:
     shape = tensor.shape_at({**sizes, TIME: -1})
     if tensor.is_stored:
-        values = stored_values(name, tensor)
+        values = stored_values(name, tensor, sizes)
         fitted = _fit(values, shape)
         if fitted is None:
             raise _other_shape(values, tensor)
@@ -68,7 +71,7 @@ def signal(name: str, tensor: Tensor, axis: int, sizes: Mapping[str, int], seed:
 
 def stored_steps(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Signal:
     """Stored values without a time axis: one tensor for every step, or one each along an extra first axis."""
-    values, shape = stored_values(name, tensor), tensor.shape_at(sizes)
+    values, shape = stored_values(name, tensor, sizes), tensor.shape_at(sizes)
     if values.shape[1:] == shape and values.ndim > len(shape) and len(values) > 1:
         return Signal.of(values)
     fitted = _fit(values, shape)

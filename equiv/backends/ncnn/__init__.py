@@ -30,6 +30,7 @@ class Ncnn(Backend[NcnnOptions]):
     packages = ("ncnn", "pnnx")
     install = "pip install ncnn pnnx (the extra `pytest-equiv[ncnn]`)"
     precisions = ("float32", "float16", "bfloat16")
+    converts_onnx = True
     # pnnx's level 0 writes graphs that ncnn cannot load; level 1 is the least, and fuses no layers.
     unoptimized: ClassVar[Mapping[str, Any] | None] = {"pnnx_args": ["optlevel=1"]}
 

@@ -33,7 +33,8 @@ def convert(program: Program, directory: Path, binary: Path | None, arguments: S
         for name in (PARAM, WEIGHTS):
             shutil.move(work / name, directory)
         listed = batch_axes(work / SCRIPT)
-        if any(f"in{index}" not in listed for index in range(len(program.signature.inputs))):
+        is_incomplete = any(f"in{index}" not in listed for index in range(len(program.signature.inputs)))
+        if is_incomplete and not program.write_onnx:
             # The script leaves out an input that is only returned, and every later one. The graph that runs is the
             # one above; this one only tells the batch axes.
             _run(replace(program, module=_NoPassThrough(program.module)), work, binary, arguments)
@@ -59,10 +60,14 @@ def _installed_binary() -> Path:
 
 
 def _run(program: Program, work: Path, binary: Path, arguments: Sequence[str]) -> str:
-    with (work / "model.pt").open("wb") as file:
-        torch.jit.save(program.trace(), file)
+    source = "model.onnx" if program.write_onnx else "model.pt"
+    if program.write_onnx:
+        program.write_onnx(work / source)
+    else:
+        with (work / source).open("wb") as file:
+            torch.jit.save(program.trace(), file)
     # Fixed, relative names: pnnx splits on commas and pastes paths into Python source.
-    command = [str(binary), "model.pt"]
+    command = [str(binary), source]
     for number, (flag, example) in enumerate(zip(("input", "input2"), program.examples, strict=False)):
         files = {f"{number}_{index}.npy": example[port.name] for index, port in enumerate(program.signature.inputs)}
         for name, values in files.items():

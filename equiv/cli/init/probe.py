@@ -14,7 +14,7 @@ from equiv.cli.init.findings import Hints, Nest
 from equiv.cli.init.guesses import sounds_like_state
 from equiv.records.errors import EquivError
 from equiv.reference.building import snapshot
-from equiv.reference.flat import leaves
+from equiv.reference.trees import leaves
 from equiv.torch_internals import pytree
 from equiv.usercode import describe
 

@@ -15,7 +15,8 @@ from equiv.cli.init.probe import Attempt, Guess, Probe, specs
 from equiv.cli.init.search import search
 from equiv.records.errors import EquivError, suggest
 from equiv.reference.building import build
-from equiv.reference.flat import leaves, parameters, required
+from equiv.reference.parameters import parameters, required
+from equiv.reference.trees import leaves
 from equiv.torch_internals import pytree
 from equiv.usercode import attribute
 

@@ -84,8 +84,8 @@ def rerun(context: WorkerContext, schedule: Schedule, pinned: Iterator[Step]) ->
     case, reference = context.case, context.reference
     begin("reference", "running the reference")
     reference.reset()
-    # State from a function is part of the model, so an edit to it must show.
-    initial = {} if isinstance(case.state, dict) else reference.initial_state(Inputs(case, schedule))
+    # State from a function or from None is part of the model, so an edit to it must show.
+    initial = {} if case.states_its_state else reference.initial_state(Inputs(case, schedule))
     feeds = starting_from(initial, (step.feed for step in pinned))
     return vetted(case, reference.state, (Step(*pair) for pair in run(reference, feeds)))
 

@@ -72,7 +72,7 @@ def _check_state(case: Case, state: Sequence[str], step: Step) -> None:
 
 def _has_nan(case: Case, name: str, step: Step) -> bool:
     values = step.expected[name]
-    if values.dtype.kind != "f" or not values.size or not np.isnan(values.min()):
+    if values.dtype.kind not in "fc" or not values.size or not np.isnan(values.min()):
         return False
     valid = case.valid.get(name)
     lengths = (step.feed | step.expected).get(valid.length) if valid else None

@@ -44,7 +44,7 @@ def compare(
     """Hold the backend against the recording. With `own_state` off, every step starts from the reference's state."""
     recording = stream.recording
     adapter = FeedAdapter(context.case, entry)
-    paired = PairedRunner(_load(context, entry, converted, recording), converted.names, adapter, recording.state)
+    paired = PairedRunner(*_load(context, entry, converted, recording), adapter, recording.state)
     roles = roles_of(recording.outputs, recording.state)
     comparison = comparison_for(context.case, entry, roles, recording.steps)
     feeds = adapter.in_context(stream, recording.feeds() if own_state else recording.calls())
@@ -72,19 +72,25 @@ def compare(
     return ComparisonResult.of(comparison) + unpaired
 
 
-def _load(context: WorkerContext, entry: NamedBackend, converted: Converted, recording: Recording) -> Session:
+def _load(
+    context: WorkerContext, entry: NamedBackend, converted: Converted, recording: Recording
+) -> tuple[Session, NameMap]:
     """The session stays loaded from one schedule to the next."""
     begin("load", f"loading the model in {entry.name}")
     if not converted.artifact.exists():
         keys = ("backends", entry.name, "artifact")
         raise context.case.mistake(keys, f"there is no {converted.artifact}; paths are relative to the case file")
     key = converted.artifact, entry.target.precision, entry.target.options
-    if context.session is None or context.session_key != key:
+    if context.session is None or context.names is None or context.session_key != key:
         context.session = None  # Models are large, so the last goes before the next comes.
-        context.session = entry.create().load(converted.artifact, converted.names.signature)
-        context.session_key = key
-    converted.names.check(context.case, entry, context.session, [*recording.outputs, *recording.state])
-    return context.session
+        session = entry.create().load(converted.artifact, converted.names.signature)
+        context.names = converted.names.fitted(context.case, entry, session)
+        if context.names.signature != converted.names.signature:  # A session restores ranks and types by name.
+            del session
+            session = entry.create().load(converted.artifact, context.names.signature)
+        context.session, context.session_key = session, key
+    context.names.check(context.case, entry, context.session, [*recording.outputs, *recording.state])
+    return context.session, context.names
 
 
 def _lost_state(target: Target, state: Collection[str], step: Step, results: Arrays) -> str | None:

@@ -1,0 +1,50 @@
+"""An ONNX file as a module, so that it is called, streamed and calibrated like any other model."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from equiv.records.errors import EquivError
+from equiv.records.tensors import Array
+from equiv.reference.parameters import Parameters
+from equiv.stream.files import convert
+
+
+class OnnxModule(nn.Module):
+    """Takes the file's inputs in order, and returns a dict of its outputs.
+
+    ONNX Runtime computes them from the file as it stands, with no optimisation. For calibration it goes node by node.
+    """
+
+    def __init__(self, path: Path, for_calibration: bool = False) -> None:
+        super().__init__()
+        if not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime"))):
+            raise EquivError("an ONNX file needs ONNX Runtime; install the extra `pytest-equiv[onnxruntime]`")
+        from equiv.reference.onnx.file import OnnxFile
+        from equiv.reference.onnx.nodes import NodeByNode
+
+        self.file = OnnxFile(path)
+        self.step_parameters = Parameters(positional=tuple(self.file.inputs), required=tuple(self.file.inputs))
+        self._evaluator: OnnxFile | NodeByNode = self.file
+        if for_calibration:
+            self._evaluator = NodeByNode(self.file.read())
+            # They share their memory with the evaluator, so calibration can round them.
+            self.weights = nn.ParameterList(map(torch.from_numpy, self._evaluator.weights))
+        else:
+            self.register_buffer("digest", torch.tensor(list(self.file.digest()), dtype=torch.uint8))
+
+    def forward(self, *arguments: Any) -> dict[str, torch.Tensor]:
+        feed = {name: self.typed(name, value) for name, value in zip(self.file.inputs, arguments, strict=True)}
+        return {name: torch.from_numpy(np.array(values)) for name, values in self._evaluator.run(feed).items()}
+
+    def typed(self, name: str, value: Any) -> Array:
+        """A tensor or a Python constant, as the file takes it."""
+        dtype, shape = self.file.inputs[name]
+        if not isinstance(value, torch.Tensor | bool | int | float):
+            raise EquivError(f"the ONNX file needs a tensor for '{name}', not {value!r:.40}; give it a 'shape'")
+        values = value.numpy() if isinstance(value, torch.Tensor) else np.full([1] * len(shape), value)
+        return convert(values, dtype, f"the ONNX file takes '{name}' in that type")

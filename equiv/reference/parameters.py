@@ -1,0 +1,96 @@
+"""What a step takes."""
+
+import inspect
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+_STATE = re.compile(
+    r"^[hcrs]([x\d]i?|_\w+)?$|^hc$|(^|_)(rec|recurrent|kv)(\d|_|$)"
+    r"|state|cache|hidden|cell|mem|past|prev|buf|carry|history|context",
+    re.I,
+)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Unlike an `inspect.Signature`, it can hold the names of a graph's inputs, which need not be identifiers."""
+
+    positional: tuple[str, ...]
+    required: tuple[str, ...]
+    keyword_only: tuple[str, ...] = ()
+    takes_more: bool = False
+    """Whether it has `*args`."""
+    takes_keywords: bool = False
+    default_to_none: tuple[str, ...] = ()
+    tensors: tuple[str, ...] = ()
+    """Those whose annotation says so."""
+    source: str = ""
+
+    @classmethod
+    def of(cls, step: Any) -> Self:
+        if isinstance(stated := getattr(step, "step_parameters", None), cls):
+            return stated
+        every = parameters(step).parameters.values()
+        named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        return cls(
+            positional=tuple(p.name for p in named if p.kind != p.KEYWORD_ONLY),
+            required=tuple(p.name for p in named if p.default is p.empty),
+            keyword_only=tuple(p.name for p in named if p.kind == p.KEYWORD_ONLY),
+            takes_more=any(p.kind == p.VAR_POSITIONAL for p in every),
+            takes_keywords=any(p.kind == p.VAR_KEYWORD for p in every),
+            default_to_none=tuple(p.name for p in named if p.default is None),
+            tensors=tuple(p.name for p in named if "Tensor" in str(p.annotation)),
+            source=_source(step),
+        )
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return *self.positional, *self.keyword_only
+
+    def looks_like_state(self, name: str) -> bool:
+        """By its name, or because the step returns a variable of that name."""
+        return sounds_like_state(name) or bool(re.search(rf"\breturn\b.*,\W*{re.escape(name)}\b", self.source))
+
+    def reads_keyword(self, name: str) -> bool:
+        """Whether it seems to take this name out of its `**kwargs`."""
+        return self.takes_keywords and bool(re.search(rf"""["']{re.escape(name)}["']""", self.source))
+
+    def __str__(self) -> str:
+        star = ["*args"] if self.takes_more else ["*"] if self.keyword_only else []
+        keywords = ["**kwargs"] if self.takes_keywords else []
+        return ", ".join([*self.positional, *star, *self.keyword_only, *keywords])
+
+
+def sounds_like_state(name: str) -> bool:
+    return bool(_STATE.search(name))
+
+
+def parameters(step: Any) -> inspect.Signature:
+    step = step.forward if isinstance(step, nn.Module) else step
+    if not isinstance(step, torch.ScriptMethod):
+        return inspect.signature(step)
+    return inspect.Signature(
+        [
+            inspect.Parameter(
+                argument.name,
+                inspect.Parameter.KEYWORD_ONLY if argument.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD,
+                default=argument.default_value if argument.has_default_value() else inspect.Parameter.empty,
+            )
+            for argument in step.schema.arguments[1:]
+        ]
+    )
+
+
+def required(step: Any) -> list[str]:
+    return list(Parameters.of(step).required)
+
+
+def _source(step: Any) -> str:
+    with suppress(OSError, TypeError):  # TorchScript, or code that was typed at a prompt.
+        return inspect.getsource(step.forward if isinstance(step, nn.Module) else step)
+    return ""
