@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from equiv.records.tensors import Array
+from equiv.torch_internals import without_dispatch_modes
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
@@ -18,6 +19,12 @@ def to_numpy(tensor: torch.Tensor) -> Array:
 def to_torch(arrays: Iterable[Array]) -> list[torch.Tensor]:
     """Copies, since the model may change its arguments in place."""
     return [torch.from_numpy(np.array(array, order="C")) for array in arrays]
+
+
+def unwatched_tensor(array: Array) -> torch.Tensor:
+    """No copy. Calibration does not see it come from numpy, which it would take for arithmetic of the model's own."""
+    with without_dispatch_modes():
+        return torch.from_numpy(np.asarray(array, order="C"))
 
 
 def torch_values(values: Mapping[str, Any]) -> dict[str, Any]:

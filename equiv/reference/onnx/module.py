@@ -10,6 +10,7 @@ from torch import nn
 
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Array
+from equiv.reference.arrays import unwatched_tensor
 from equiv.reference.parameters import Parameters
 from equiv.stream.files import convert
 
@@ -39,7 +40,7 @@ class OnnxModule(nn.Module):
 
     def forward(self, *arguments: Any) -> dict[str, torch.Tensor]:
         feed = {name: self.typed(name, value) for name, value in zip(self.file.inputs, arguments, strict=True)}
-        return {name: torch.from_numpy(np.array(values)) for name, values in self._evaluator.run(feed).items()}
+        return {name: unwatched_tensor(values) for name, values in self._evaluator.run(feed).items()}
 
     def typed(self, name: str, value: Any) -> Array:
         """A tensor or a Python constant, as the file takes it."""

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from equiv.reference.arrays import unwatched_tensor
 from equiv.torch_internals import without_dispatch_modes
 
 Attributes = Mapping[str, Any]
@@ -41,18 +42,20 @@ def disturbed(operator: str, attributes: Attributes, arguments: Sequence[Any], r
     if is_copy or operator in (EXACT + JUMPS).split() or not any(map(_is_float, results)):
         return list(results)
     if operator in ONE_ROUNDING.split():
-        return [(_tensor(results[0]) * 1.0).numpy()]
+        return [(unwatched_tensor(results[0]) * 1.0).numpy()]
+    if operator in ("DFT", "STFT") and results[0].shape[-1] == 2:
+        return [_moved(results[0], _errors(_transform, results)[0])]
     if operator in ANALOGUES:
         with suppress(RuntimeError, ValueError, LookupError, TypeError):  # A form that PyTorch does not have.
             shape = next(result.shape for result in results if result is not None)
             errors = _errors(partial(ANALOGUES[operator], attributes, shape), arguments)
             return [_moved(y, errors[index]) if index < len(errors) else y for index, y in enumerate(results)]
-    return [_moved(y, _errors(_mixed, [y])[0]) if _is_float(y) else y for y in results]
+    return [_moved(y, _errors(_sums, [y])[0]) if _is_float(y) else y for y in results]
 
 
 def _errors(function: Analogue, arguments: Sequence[Any]) -> list[Any]:
     def results() -> list[Any]:
-        returned = function(*(None if value is None else _tensor(value) for value in arguments))
+        returned = function(*(None if value is None else unwatched_tensor(value) for value in arguments))
         return [tensor.numpy() for tensor in ([returned] if isinstance(returned, Tensor) else returned)]
 
     with without_dispatch_modes():
@@ -70,15 +73,16 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size > 0
 
 
-def _tensor(values: Any) -> Tensor:
-    return torch.from_numpy(np.asarray(values, order="C"))
+def _sums(result: Tensor) -> Tensor:
+    """For an operator that has no analogue: a rounding of each result, and of the size that is usual in its row."""
+    rows = torch.atleast_1d(result).abs()
+    rows = torch.where(rows < torch.finfo(torch.float16).max, rows, 0)  # A mask is no part of any sum.
+    return rows + 2 * rows.mean(-1, keepdim=True)
 
 
-def _mixed(result: Tensor) -> Tensor:
-    """For an operator that has no analogue. A transform and back errs as sums over a whole row do."""
-    rows = torch.atleast_1d(result.float())
-    rows = torch.where(rows.abs() < torch.finfo(torch.float16).max, rows, 0)  # A mask is no part of the sums.
-    return torch.fft.irfft(torch.fft.rfft(rows), rows.shape[-1]) * 1.0  # type: ignore[no-any-return]
+def _transform(result: Tensor) -> Tensor:
+    """A Fourier transform errs as one of its own results does. Those end in axes of bins and of pairs."""
+    return torch.view_as_real(torch.fft.fft(torch.view_as_complex(result.float()), norm="ortho"))
 
 
 def _convolution(

@@ -1,0 +1,122 @@
+"""Write the converted model that a check of a case runs, so that what ships is what was checked."""
+
+import filecmp
+import io
+import shutil
+from argparse import ArgumentParser, Namespace
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from equiv.backends import registry
+from equiv.backends.named import TORCH, NamedBackend
+from equiv.case import Case, is_case_file
+from equiv.plugin.checkers import settings_for
+from equiv.plugin.items import CaseFile
+from equiv.records.errors import EquivError, suggest
+from equiv.report.wording import printable
+from equiv.runner import CaseRunner
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("case", type=Path, help="a .case.yaml file")
+    parser.add_argument("backend", help="the name of one of its backends")
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", required=True, help="the folder to write to")
+    parser.add_argument("--force", action="store_true", help="overwrite files that differ")
+
+
+def run(options: Namespace) -> None:
+    if not (is_case_file(options.case) and options.case.is_file()):
+        raise EquivError(f"{options.case} is not a case file; name one that ends in .case.yaml")
+    exporter = _Exporter(options)
+    # Collected as in a test run, the case sees the same settings and conftest.py, and so the same cached conversion.
+    with redirect_stdout(io.StringIO()) as said:
+        pytest.main(["--collect-only", "--quiet", str(options.case.absolute())], plugins=[exporter])
+    if exporter.error:
+        raise exporter.error
+    if not exporter.lines:
+        raise EquivError(f"pytest cannot collect {options.case}:\n{said.getvalue().strip()}")
+    print(printable("\n".join(exporter.lines)))
+
+
+@dataclass(eq=False)
+class _Exporter:
+    """A pytest plugin that converts the case once it is collected."""
+
+    options: Namespace
+    file: CaseFile | None = None
+    error: EquivError | OSError | None = None
+    lines: list[str] = field(default_factory=list)
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, CaseFile):
+            self.file = collector
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.error = EquivError(report.longreprtext)
+
+    def pytest_collection_finish(self) -> None:
+        if self.file and not self.error:
+            try:
+                self.lines = _export(self.file, self.options)
+            except (EquivError, OSError) as error:
+                self.error = error
+
+
+def _export(file: CaseFile, options: Namespace) -> list[str]:
+    entry = _entry(file.case, options.backend)
+    with CaseRunner(file.case, settings_for(file.config)) as runner:
+        converted = runner.convert(entry)
+        assert converted.folder
+        _copy(converted.folder, options.output, options.force)
+        written = [options.output / path.name for path in sorted(converted.folder.iterdir())]
+    signature = converted.names.signature
+    return [
+        *(f"Wrote {path}" for path in written),
+        f"  inputs:  {', '.join(port.name for port in signature.inputs)}",
+        f"  outputs: {', '.join(port.name for port in signature.outputs)}",
+        *(f"warning: {warning}" for warning in converted.warnings),
+        f"Exporting checks nothing. The check of this conversion is:\n  {file.command('', f'--equiv-backend={entry.name}')}",
+    ]
+
+
+def _entry(case: Case, name: str) -> NamedBackend:
+    names = [own for own in case.backends if own == name] or [own for own in case.backends if own.lower() == name.lower()]
+    if not names:
+        raise EquivError(f"{case.name} has no backend '{name}'. {suggest(name, case.backends)}")
+    entry = NamedBackend.of(case, names[0])
+    if entry.target.artifact:
+        raise EquivError(f"'{entry.name}' converts nothing: it checks {entry.target.artifact}, so ship that file")
+    if entry.kind == TORCH:
+        raise EquivError(f"'{entry.name}' runs the model as it is, so there is no file; name a backend that converts")
+    backend = registry.backend_class(entry.kind)
+    # A runtime that needs another system does not keep its converter from running here.
+    if not all(map(find_spec, backend.packages)):
+        raise EquivError(str(backend.unavailable()))
+    return entry
+
+
+def _copy(source: Path, destination: Path, force: bool) -> None:
+    """A package is replaced whole, as files of an older one must not stay inside it."""
+    replaced = [destination / path.name for path in source.iterdir() if (destination / path.name).exists()]
+    for path in replaced:
+        if not force and not _is_same(source / path.name, path):
+            raise EquivError(f"{path} already exists and differs; choose another --output, or add --force")
+    for path in replaced:
+        if path.is_dir():
+            shutil.rmtree(path)
+    destination.mkdir(parents=True, exist_ok=True)
+    for path in source.iterdir():
+        copy = shutil.copytree if path.is_dir() else shutil.copyfile
+        copy(path, destination / path.name)
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    if one.is_dir() and other.is_dir():
+        names = {path.name for path in one.iterdir()}
+        return names == {path.name for path in other.iterdir()} and all(_is_same(one / n, other / n) for n in names)
+    return one.is_file() and other.is_file() and filecmp.cmp(one, other, shallow=False)
