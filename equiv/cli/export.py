@@ -34,7 +34,7 @@ def run(options: Namespace) -> None:
     exporter = _Exporter(options)
     # Collected as in a test run, the case sees the same settings and conftest.py, and so the same cached conversion.
     with redirect_stdout(io.StringIO()) as said:
-        pytest.main(["--collect-only", "--quiet", str(options.case.absolute())], plugins=[exporter])
+        pytest.main(["--collect-only", "--quiet", "--assert=plain", str(options.case.absolute())], plugins=[exporter])
     if exporter.error:
         raise exporter.error
     if not exporter.lines:
@@ -52,7 +52,7 @@ class _Exporter:
     lines: list[str] = field(default_factory=list)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
-        if isinstance(collector, CaseFile):
+        if isinstance(collector, CaseFile) and collector.path.samefile(self.options.case):
             self.file = collector
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -77,15 +77,18 @@ def _export(file: CaseFile, options: Namespace) -> list[str]:
     signature = converted.names.signature
     return [
         *(f"Wrote {path}" for path in written),
-        f"  inputs:  {', '.join(port.name for port in signature.inputs)}",
-        f"  outputs: {', '.join(port.name for port in signature.outputs)}",
+        f"  inputs, in order:  {', '.join(port.name for port in signature.inputs)}",
+        f"  outputs, in order: {', '.join(port.name for port in signature.outputs)}",
         *(f"warning: {warning}" for warning in converted.warnings),
-        f"Exporting checks nothing. The check of this conversion is:\n  {file.command('', f'--equiv-backend={entry.name}')}",
+        "Exporting checks nothing. The check of this conversion is:",
+        f"  {file.command('', f'--equiv-backend={entry.name}')}",
     ]
 
 
 def _entry(case: Case, name: str) -> NamedBackend:
-    names = [own for own in case.backends if own == name] or [own for own in case.backends if own.lower() == name.lower()]
+    names = [own for own in case.backends if own == name] or [
+        own for own in case.backends if own.lower() == name.lower()
+    ]
     if not names:
         raise EquivError(f"{case.name} has no backend '{name}'. {suggest(name, case.backends)}")
     entry = NamedBackend.of(case, names[0])

@@ -28,12 +28,7 @@ class Checkers:
         self.status = StatusLine(config)
         self._items = session.items
         self._positions = {item: position for position, item in enumerate(session.items)}
-        self._settings = Settings(
-            golden=options.folder(config, "golden"),
-            update=config.getoption("equiv_update"),
-            timeout=options.number(config, "timeout"),
-            cache=_cache(config),
-        )
+        self._settings = settings_for(config)
         self._jobs = _jobs(config)
         self._ahead = WorkAhead(self._jobs) if self._jobs > 1 else None
         self._open: dict[CaseFile, Checker] = {}
@@ -85,6 +80,15 @@ class Checkers:
             self.close(file)
         if self._ahead:
             self._ahead.close()
+
+
+def settings_for(config: pytest.Config) -> Settings:
+    return Settings(
+        golden=options.folder(config, "golden"),
+        update=config.getoption("equiv_update"),
+        timeout=options.number(config, "timeout"),
+        cache=_cache(config),
+    )
 
 
 def _may_be_skipped(item: pytest.Item) -> bool:

@@ -1,6 +1,6 @@
 """Which of a case's tensors goes to which parameter of the step."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -69,6 +69,10 @@ class Binding:
     @property
     def arguments(self) -> tuple[Argument, ...]:
         return *self.positional, *self.keywords.values()
+
+    def call(self, step: Callable[..., Any], values: Mapping[str, Any]) -> Any:
+        keywords = {name: argument.filled(values) for name, argument in self.keywords.items()}
+        return step(*(argument.filled(values) for argument in self.positional), **keywords)
 
 
 class _Misfit(Exception):

@@ -114,9 +114,7 @@ class FlatModule(nn.Module):
         for slot, nesting in self.calling.nestings.items():
             if slot not in values:
                 values[slot] = nesting.filled(values) if nesting else None
-        positional = [argument.filled(values) for argument in self.binding.positional]
-        keywords = {name: argument.filled(values) for name, argument in self.binding.keywords.items()}
-        return self.step(*positional, **keywords)
+        return self.binding.call(self.step, values)
 
     def results(self, values: Mapping[str, Any]) -> tuple[Results, Results]:
         """The outputs and the next state, each tensor with its place in the step's result."""

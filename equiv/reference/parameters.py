@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 _STATE = re.compile(
-    r"^[hcrs]([x\d]i?|_\w+)?$|^hc$|(^|_)(rec|recurrent|kv)(\d|_|$)"
+    r"^[hc]([x\d]|_\w+)?$|^hc$|^[rs]\d+i?$|(^|_)(rec|recurrent|kv)(\d|_|$)"
     r"|state|cache|hidden|cell|mem|past|prev|buf|carry|history|context",
     re.I,
 )

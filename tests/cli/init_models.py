@@ -20,7 +20,7 @@ class PairedState(nn.Module):
         super().__init__()
         self.lstm = nn.LSTM(5, 6)
 
-    def forward(self, x, state=None):
+    def forward(self, x, state):
         return self.lstm(x, state)
 
 

@@ -34,10 +34,11 @@ TIMEOUT_SECONDS = 600
 def configure(parser: ArgumentParser) -> None:
     add = parser.add_argument
     shapes: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=SHAPE"}
-    add("model", help="file.py:name, package.module:name, or a TorchScript or .pt2 file")
+    add("model", help="file.py:name, package.module:name, or a TorchScript, .pt2 or ONNX file")
     add("--input", **shapes, help="such as x=1,time,80 or ids=1,time:int64 or 'rate={constant: 8000}' (repeatable)")
     add("--state", **shapes, help="an argument that is carried from step to step, such as h=2,1,64 (repeatable)")
     add("--arg", action="append", default=[], metavar="NAME=VALUE", help="passed to the class or function (repeatable)")
+    add("--onnx", type=Path, metavar="FILE", help="an export of the model, to read shapes from")
     add("--weights", type=Path, metavar="FILE", help="a checkpoint to load")
     add("--method", default="forward", help="the method that runs one step (default: forward)")
     add("--chunk", type=int, metavar="N", help=f"frames in a step (default: the first of {CHUNKS} that runs)")
@@ -47,7 +48,10 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     chunks = CHUNKS if options.chunk is None else (options.chunk,)
-    hints = Hints(_tensors(options.input, "--input"), _tensors(options.state, "--state"), chunks)
+    if options.onnx and not options.onnx.is_file():
+        raise EquivError(f"--onnx: there is no file {options.onnx}")
+    onnx = options.onnx and options.onnx.absolute()
+    hints = Hints(_tensors(options.input, "--input"), _tensors(options.state, "--state"), chunks, onnx)
     keys = {
         "model": _model(options),
         "inputs": {"x": {"shape": ["time"]}},  # A stand-in, as a model is built from a case.
@@ -110,7 +114,7 @@ def _refuse_existing(paths: Sequence[Path], force: bool) -> None:
 
 def _pairs(flags: Sequence[str], flag: str) -> dict[str, str]:
     for text in flags:
-        if not re.match(r"\w+=", text):
+        if not re.match(r"[\w./:-]+=", text):
             raise EquivError(f"{flag} {text}: start with the argument's name, as in {flag} x={text}")
     return {name: value for name, _, value in (text.partition("=") for text in flags)}
 

@@ -1,6 +1,7 @@
 """What goes to the worker that studies a model, and what comes back."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from equiv.case import Tensor
@@ -15,16 +16,19 @@ class Hints:
     state: dict[str, Tensor]
     chunks: tuple[int, ...]
     """Sizes of a step to try, in order."""
+    onnx: Path | None = None
+    """A file that declares shapes."""
 
 
 @dataclass(frozen=True)
 class Findings:
     inputs: dict[str, Tensor]
     state: dict[str, Nest] | str
-    """By argument, or the name of the model's method that makes it."""
+    """By argument, with None for what starts as None, or the name of the model's method that makes it."""
     sizes: dict[str, int]
     reset: str | None
-    outputs: int
+    outputs: tuple[str | None, ...]
+    """The key or field of each, if it has one."""
     chunk: int | None
     """None if no input has a time axis."""
     ragged: tuple[int, ...]

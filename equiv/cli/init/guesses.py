@@ -9,15 +9,17 @@ from torch import nn
 from equiv.case import Tensor
 from equiv.case.fields import TIME
 from equiv.cli.init.findings import Nest
+from equiv.reference.parameters import sounds_like_state
 
-_STATE = re.compile(r"^[hc]([x\d]|_\w+)?$|^hc$|state|cache|hidden|cell|mem|past|prev|buf|carry|history|context", re.I)
+_TOKEN_FLAGS = re.compile(r"(attention_)?mask|token_type_ids|segment_ids", re.I)
 _LENGTH = re.compile(r"(^|_)(len|lens|length|lengths)$", re.I)
 _OFFSET = re.compile(r"(^|_)(offset|pos|position|step|count|counter)$", re.I)
 _HEADS = ("num_heads", "n_heads", "n_head", "nhead", "heads")
 
 
-def sounds_like_state(name: str) -> bool:
-    return bool(_STATE.search(name))
+def token_flags(name: str) -> list[Tensor]:
+    """What a tokenizer gives beside the tokens, if this is one of its names."""
+    return [_tensor(1, TIME, dtype="int64", range=(0, 2))] if _TOKEN_FLAGS.fullmatch(name) else []
 
 
 def for_argument(name: str, model: nn.Module, is_first: bool) -> list[Nest]:
@@ -30,7 +32,7 @@ def for_argument(name: str, model: nn.Module, is_first: bool) -> list[Nest]:
     if _LENGTH.search(name) or _OFFSET.search(name):
         source = {"from": "length" if _LENGTH.search(name) else "offset"}
         return [_tensor(*shape, dtype="int64", **source) for shape in ([1], [])]
-    return _distinct(state if sounds_like_state(name) else state + inputs)
+    return _distinct(state if sounds_like_state(name) else [*token_flags(name), *state, *inputs])
 
 
 def _inputs(layer: nn.Module) -> Iterator[Tensor]:

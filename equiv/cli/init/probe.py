@@ -11,9 +11,10 @@ from torch.overrides import TorchFunctionMode
 from equiv.case import Tensor
 from equiv.case.fields import SEEN, TIME
 from equiv.cli.init.findings import Hints, Nest
-from equiv.cli.init.guesses import sounds_like_state
 from equiv.records.errors import EquivError
 from equiv.reference.building import snapshot
+from equiv.reference.calling import Calling, bindings
+from equiv.reference.parameters import Parameters, sounds_like_state
 from equiv.reference.trees import leaves
 from equiv.torch_internals import pytree
 from equiv.usercode import describe
@@ -50,6 +51,7 @@ class Probe:
     def __init__(self, model: nn.Module, step: Callable[..., Any], reset: str | None, hints: Hints) -> None:
         self._model, self._step, self._reset, self._hints = model, step, reset, hints
         self._restore = snapshot(model)
+        self._parameters = Parameters.of(step)
 
     def attempt(self, guess: Guess, chunks: Sequence[int]) -> Attempt:
         """Stream these chunks, feeding back whatever turns out to be state."""
@@ -70,11 +72,12 @@ class Probe:
 
     def _stream(self, attempt: Attempt, pairs: Pairing) -> None:
         state: dict[str, Any] = {}
+        binding, *_ = bindings(self._parameters, Calling(tuple(attempt.guess), {}, ()), "the step")
         for index, chunk in enumerate(attempt.chunks):
             offset = sum(attempt.chunks[:index])
             arguments = {name: _values(nest, chunk, offset) for name, nest in attempt.guess.items()} | state
             with torch.no_grad(), _Watching(attempt):
-                attempt.result = self._step(*arguments.values())
+                attempt.result = binding.call(self._step, arguments)
             results = [tensor for _, tensor in leaves(attempt.result, "the model's result")]
             if not results or not results[0].numel():
                 raise EquivError(f"the model gives no output for a chunk of {chunk}")
@@ -85,18 +88,20 @@ class Probe:
     def _state_names(
         self, guess: Guess, arguments: dict[str, Any], results: list[torch.Tensor], pairs: Pairing
     ) -> list[str]:
-        """The last arguments, for as long as they match the last results and leave an output."""
+        """The last arguments but for plain inputs, for as long as they match the last results and leave an output."""
         names: list[str] = []
         for name in reversed(list(guess)[1:]):
+            if name in self._hints.inputs or any(map(_is_input, pytree.tree_leaves(guess[name]))):
+                continue
             given = pytree.tree_leaves(arguments[name])
             results, returned = results[: -len(given)], results[-len(given) :]
-            if name in self._hints.inputs or not results or any(map(_is_input, pytree.tree_leaves(guess[name]))):
+            if not results:
                 break
             if name not in self._hints.state and not sounds_like_state(name) and not all(map(pairs, given, returned)):
                 break
             names.insert(0, name)
         if missing := [name for name in self._hints.state if name not in names]:
-            raise EquivError(f"'{missing[0]}' cannot be state: a step takes its state last, and returns it last")
+            raise EquivError(f"'{missing[0]}' cannot be state: a step returns its outputs, and then its state")
         if nested := [name for name in guess if name not in names and not isinstance(guess[name], Tensor)]:
             raise EquivError(f"'{nested[0]}' holds several tensors, so it must be returned as the next state")
         return names
@@ -136,7 +141,9 @@ def _values(nest: Nest, chunk: int, offset: int) -> Any:
         if tensor.shape is None:
             return tensor.constant
         derived = {"length": chunk, "offset": offset}.get(tensor.derived or "")
-        value = derived or tensor.constant or (tensor.range[0] if tensor.range else 0)
+        ends = tensor.range or (0, 1)
+        # Only the greatest index shows whether a table is that long.
+        value = derived or tensor.constant or (ends[1] - 1 if "int" in tensor.dtype else ends[0])
         return torch.full(
             tensor.shape_at({TIME: chunk, SEEN: offset + chunk}), value, dtype=getattr(torch, tensor.dtype)
         )

@@ -8,18 +8,20 @@ from equiv.cli.init.findings import Nest
 from equiv.cli.init.probe import Attempt, Guess
 
 MAX_ATTEMPTS = 1000
-MAX_SECONDS = 20
 
 Choice = tuple[int, ...]
 
 
-def search(options: Mapping[str, Sequence[Nest]], attempt: Callable[[Guess], Attempt]) -> Attempt:
-    """The first attempt that works or else the one that got furthest. The furthest so far is varied first."""
+def search(options: Mapping[str, Sequence[Nest]], attempt: Callable[[Guess], Attempt], seconds: float) -> Attempt:
+    """The first attempt that works or else the one that got furthest. The furthest so far is varied first.
+
+    The seconds are of this process, so that what is found does not depend on the load.
+    """
     lists = list(options.values())
     tried: set[Choice] = set()
     frontier: list[tuple[int, int, Choice]] = []
     furthest: Attempt | None = None
-    deadline = time.monotonic() + MAX_SECONDS
+    deadline = time.process_time() + seconds
 
     def choices() -> Iterator[Choice]:
         yield (0,) * len(lists)
@@ -34,7 +36,7 @@ def search(options: Mapping[str, Sequence[Nest]], attempt: Callable[[Guess], Att
         heapq.heappush(frontier, (-len(outcome.operations), len(tried), choice))
         if furthest is None or len(outcome.operations) > len(furthest.operations):
             furthest = outcome
-        if len(tried) == MAX_ATTEMPTS or time.monotonic() > deadline:
+        if len(tried) == MAX_ATTEMPTS or time.process_time() > deadline:
             break
     assert furthest
     return furthest

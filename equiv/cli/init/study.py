@@ -1,7 +1,8 @@
 """Learning how a model is called. This runs in a worker."""
 
-import inspect
 import re
+import time
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,71 +11,92 @@ from torch import nn
 from equiv.case import Case, Tensor
 from equiv.case.fields import SEEN, TIME
 from equiv.cli.init import guesses
+from equiv.cli.init.declared import declared_shapes
 from equiv.cli.init.findings import Findings, Hints, Nest
+from equiv.cli.init.nones import with_nones
 from equiv.cli.init.probe import Attempt, Guess, Probe, specs
 from equiv.cli.init.search import search
 from equiv.records.errors import EquivError, suggest
 from equiv.reference.building import build
-from equiv.reference.parameters import parameters, required
-from equiv.reference.trees import leaves
+from equiv.reference.parameters import Parameters, parameters, required, sounds_like_state
+from equiv.reference.trees import dotted, has_words, leaves
 from equiv.torch_internals import pytree
 from equiv.usercode import attribute
 
 _MAKES_STATE = re.compile(r"(get_|make_)?(init|initial|initialize|zero|empty)_(state|cache|hidden)s?")
 _RESETS = re.compile(r"reset(_(state|cache|hidden|stream)s?)?")
+_PYTHON_TYPES = ("int", "float", "bool", "str")
+SEARCH_SECONDS = 5
+"""Of guessing shapes, before they are asked for."""
 _ASK = "Give shapes as in --input x=1,time,80 --state h=2,1,64, and the frames in a step with --chunk."
 
 
 def study(outline: Case, hints: Hints) -> Findings:
     model = build(outline, outline.model, ("model",))
     step = attribute(model, outline.model.method, type(model).__name__)
-    names, optional_state = _argument_names(step, hints)
+    takes = Parameters.of(step)
+    onnx = hints.onnx or (outline.model.file if outline.model.is_onnx else None)
+    declared = declared_shapes(onnx, takes.names) if onnx else {}
+    starts_unset = [name for name in takes.default_to_none if takes.looks_like_state(name)]
+    flagged = [*hints.inputs, *hints.state]
+    names = _argument_names(takes, [*flagged, *(name for name in declared if name not in starts_unset)])
+    optional_state = [name for name in starts_unset if name not in names]
     maker = None if hints.state else _method(model, _MAKES_STATE)
     made = _made_state(model, maker, [*names, *optional_state]) if maker else {}
-    has_state = any(name in hints.state or guesses.sounds_like_state(name) for name in [*names[1:], *optional_state])
+    has_state = any(name in hints.state or sounds_like_state(name) for name in [*names[1:], *optional_state])
     reset = None if made or has_state else _method(model, _RESETS)
     probe = Probe(model, step, reset, hints)
 
-    options = {name: _options(name, model, step, hints, name == names[0]) for name in names if name not in made}
+    options = {
+        name: _options(name, model, step, hints, declared.get(name, []), name == names[0])
+        for name in names
+        if name not in made
+    }
     found = _find(probe, options | {name: [nest] for name, nest in made.items()}, hints.chunks)
     if not made:
         found = _with_optional_state(probe, found, optional_state)
         found = _settled(probe, found, hints)
+    found = _with_token_flags(probe, found, takes)
 
     state = {name: found.guess[name] for name in found.states[0]}
     inputs = {name: tensor for name, tensor in found.guess.items() if name not in state}
     is_streamed = any(tensor.time_axis is not None for tensor in inputs.values())
-    return Findings(
+    results = leaves(found.result, "the model's result")
+    outputs = [keys for keys, _ in results[: len(results) - len(pytree.tree_leaves(state))]]
+    findings = Findings(
         inputs=inputs,
         state=maker if maker and made else pytree.tree_map_only(Tensor, _without_source, state),
         sizes=dict.fromkeys(required(getattr(model, maker)), 1) if maker and made else {},
         reset=None if state else reset,
-        outputs=len(leaves(found.result, "the model's result")) - len(pytree.tree_leaves(state)),
+        outputs=tuple(dotted(*keys) if has_words(keys) else None for keys in outputs),
         chunk=found.chunks[0] if is_streamed else None,
         ragged=_ragged(probe, found) if is_streamed else (),
         operations=frozenset([*found.operations, *_scripted_operations(step)]),
     )
+    return with_nones(outline, findings, optional_state)
 
 
-def _argument_names(step: Any, hints: Hints) -> tuple[list[str], list[str]]:
-    """The arguments that must be given, and the optional ones after them that sound like state."""
-    signature = parameters(step).parameters
-    names = [name for name, p in signature.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    flagged = [*hints.inputs, *hints.state]
-    if any(p.kind == p.VAR_POSITIONAL for p in signature.values()):
-        names += [name for name in flagged if name not in names]
-    for name in flagged:
-        if name not in names:
-            raise EquivError(f"the step has no argument '{name}'. {suggest(name, names)}")
-    if not names:
+def _argument_names(step: Parameters, flagged: Sequence[str]) -> list[str]:
+    """The arguments that must be given: the first, the required ones and those that the user has named."""
+    extra = [name for name in flagged if name not in step.names]
+    if extra and not (step.takes_more or step.takes_keywords):
+        raise EquivError(f"the step has no argument '{extra[0]}'. {suggest(extra[0], step.names)}")
+    names = [name for name in step.names if name in step.required or name in flagged] + extra
+    if not (names or step.names):
         raise EquivError(f"the step names no argument; choose another with --method, or list them in order. {_ASK}")
-    count = 1 + max((names.index(name) for name in (*required(step), *flagged)), default=0)
-    optional = []
-    for name in names[count:]:
-        if not guesses.sounds_like_state(name) or signature[name].default is not None:
-            break
-        optional.append(name)
-    return names[:count], optional
+    return names if step.required or not step.names else list(dict.fromkeys([step.names[0], *names]))
+
+
+def _with_token_flags(probe: Probe, found: Attempt, step: Parameters) -> Attempt:
+    """An optional mask is fed if the model takes tokens, as the converted model will have to take it too."""
+    first = next(iter(found.guess.values()))
+    if not (isinstance(first, Tensor) and first.shape == (1, TIME) and "int" in first.dtype):
+        return found
+    for name in (name for name in step.default_to_none if name not in found.guess):
+        for tensor in guesses.token_flags(name):
+            attempt = probe.attempt(found.guess | {name: tensor}, found.chunks)
+            found = found if attempt.error else attempt
+    return found
 
 
 def _method(model: nn.Module, pattern: re.Pattern[str]) -> str | None:
@@ -91,38 +113,52 @@ def _made_state(model: nn.Module, maker: str, names: list[str]) -> Guess:
     if len(names) < 2 or not leaves(made, "the initial state"):
         return {}
     parts = list(made.values()) if isinstance(made, dict) else made if isinstance(made, tuple | list) else [made]
-    if 1 < len(parts) < len(names) and guesses.sounds_like_state(names[-len(parts)]):
+    if 1 < len(parts) < len(names) and sounds_like_state(names[-len(parts)]):
         return dict(zip(names[-len(parts) :], specs(parts), strict=True))
     return {names[-1]: specs(made)}
 
 
-def _options(name: str, model: nn.Module, step: Any, hints: Hints, is_first: bool) -> list[Nest]:
+def _options(
+    name: str, model: nn.Module, step: Any, hints: Hints, declared: list[Tensor], is_first: bool
+) -> list[Nest]:
     guessed = guesses.for_argument(name, model, is_first)
     if given := hints.inputs.get(name) or hints.state.get(name):
         if not given.sources and given.shape is None:
             raise EquivError(f"'{name}' needs a shape or a constant. {_ASK}")
         if unknown := {size for size in given.shape or () if isinstance(size, str)} - {TIME, SEEN}:
             raise EquivError(f"'{min(unknown)}' has no size; give '{name}' numbers, and '{TIME}' for the streamed axis")
-        if name in hints.inputs and "int" in given.dtype and not given.sources:
-            sources = (guess for guess in guessed if isinstance(guess, Tensor) and guess.sources)
-            source = next(sources, Tensor(range=(0, 2))).model_dump(include={"range", "derived"}, exclude_none=True)
-            return [given.model_copy(update=source)]
-        return [given]
-    parameter = parameters(step).parameters[name]
-    if parameter.default is not inspect.Parameter.empty and not is_first:
-        return [Tensor(constant=parameter.default)]
-    if getattr(parameter.annotation, "__name__", parameter.annotation) in ("int", "float", "bool", "str"):
+        return [_with_source(given, guessed) if name in hints.inputs else given]
+    is_setting = any(tensor.shape == () for tensor in declared) and not any(
+        getattr(guess, "derived", None) for guess in guessed
+    )
+    annotation = getattr(parameters(step).parameters.get(name), "annotation", None)
+    if (is_setting and not sounds_like_state(name)) or getattr(annotation, "__name__", annotation) in _PYTHON_TYPES:
         raise EquivError(f"'{name}' is no tensor; give its value, as in --input '{name}={{constant: 1}}'")
+    if declared:
+        return [tensor if sounds_like_state(name) else _with_source(tensor, guessed) for tensor in declared]
     if not guessed:
         raise EquivError(f"no layer tells the shape of '{name}'. {_ASK}")
     return guessed
 
 
+def _with_source(tensor: Tensor, guessed: Sequence[Nest]) -> Tensor:
+    """Random integers need a range, which a guess may have."""
+    if "int" not in tensor.dtype or tensor.sources:
+        return tensor
+    sources = (guess for guess in guessed if isinstance(guess, Tensor) and guess.sources)
+    source = next(sources, Tensor(range=(0, 2)))
+    return tensor.model_copy(update=source.model_dump(include={"range", "derived"}, exclude_none=True))
+
+
 def _find(probe: Probe, options: dict[str, list[Nest]], sizes: tuple[int, ...]) -> Attempt:
     """Two lengths are tried first, since one alone may fit the wrong axis by chance."""
-    failures = []
+    failures: list[Attempt] = []
+    deadline = time.process_time() + SEARCH_SECONDS
     for chunks in ((size, factor * size, size) for size in sizes for factor in (3, 1)):
-        attempt = search(options, partial(probe.attempt, chunks=chunks))
+        seconds_left = deadline - time.process_time()
+        if failures and seconds_left <= 0:
+            break
+        attempt = search(options, partial(probe.attempt, chunks=chunks), seconds_left / 2)
         if attempt.error is None:
             return attempt
         failures.append(attempt)
@@ -143,9 +179,7 @@ def _with_optional_state(probe: Probe, found: Attempt, names: list[str]) -> Atte
     attempt = probe.attempt(
         found.guess | dict(zip(names, specs(first.result)[-len(names) :], strict=True)), found.chunks
     )
-    if attempt.error:
-        raise EquivError(f"the model does not take back the state that it returns:\n{attempt.error}\n{_ASK}")
-    return attempt
+    return found if attempt.error else attempt
 
 
 def _settled(probe: Probe, found: Attempt, hints: Hints) -> Attempt:

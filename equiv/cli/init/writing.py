@@ -1,7 +1,7 @@
 """From what was learned about a model to a commented case file."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from equiv.case import Model, Tensor
@@ -17,7 +17,7 @@ _CELLS = {"lstm_cell", "gru_cell"}
 def files(path: Path, model: Model, findings: Findings) -> dict[Path, str]:
     """The case file and, for nested state that the model has no method to make, a function that makes it."""
     state, beside = findings.state, {}
-    if isinstance(state, dict) and not all(isinstance(nest, Tensor) for nest in state.values()):
+    if isinstance(state, dict) and not all(isinstance(nest, Tensor | None) for nest in state.values()):
         source = path.with_name(f"{path.name.partition('.')[0]}_state.py")
         nest = tuple(state.values()) if len(state) > 1 else next(iter(state.values()))
         beside = {source: f"import torch\n\n\ndef initial_state():\n    return {_zeros(nest)}\n"}
@@ -26,7 +26,7 @@ def files(path: Path, model: Model, findings: Findings) -> dict[Path, str]:
         *_model(model, findings, path.parent),
         *_tensors(findings, state),
         *_streams(findings),
-        *_backends(findings),
+        *_backends(model, findings),
     ]
     return {path: "\n".join(lines) + "\n"} | beside
 
@@ -53,7 +53,7 @@ def _model(model: Model, findings: Findings, folder: Path) -> Iterator[str]:
 
 
 def _tensors(findings: Findings, state: dict[str, Tensor] | str) -> Iterator[str]:
-    yield "\n# In call order. Values are random unless an input has a `range`, a `constant` or a `file`."
+    yield "\n# Values are random unless an input has a `range`, a `constant` or a `file`."
     yield from _mapping("inputs", findings.inputs)
     if state:
         yield "\n# Each backend carries its own state from step to step, and all of it is compared."
@@ -62,7 +62,9 @@ def _tensors(findings: Findings, state: dict[str, Tensor] | str) -> Iterator[str
         yield f"sizes: {dump_inline(findings.sizes)}"
     taken = {*findings.inputs, *(() if isinstance(state, str) else state)}
     stem = "y" if not any(name.startswith("y") for name in taken) else "result"
-    names = [stem] if findings.outputs == 1 else [f"{stem}{index}" for index in range(findings.outputs)]
+    names = [stem] if len(findings.outputs) == 1 else [f"{stem}{index}" for index in range(len(findings.outputs))]
+    if all(key and key not in taken and key.removeprefix("next_") not in taken for key in findings.outputs):
+        names = list(map(str, findings.outputs))
     yield from ("\n# Your names for the returned tensors that are not state.", f"outputs: {dump_inline(names)}")
 
 
@@ -81,11 +83,14 @@ def _streams(findings: Findings) -> Iterator[str]:
     yield "# whole: true  # Also check that the streamed outputs, joined, equal one call on the whole signal."
 
 
-def _backends(findings: Findings) -> Iterator[str]:
+def _backends(model: Model, findings: Findings) -> Iterator[str]:
     yield from (
         "\n# `torch` always runs. A backend that is not installed is skipped: see `equiv backends`.",
         "backends:",
     )
+    if model.is_onnx:
+        yield from ("  onnxruntime:  # With its optimisations, against the file as it stands.", "  ncnn:")
+        return
     if findings.operations & _RECURRENT and findings.ragged and _can_vary(findings):
         yield "  onnxruntime: {exporter: torchscript}  # The default exporter freezes the length of an RNN's output."
     else:
@@ -100,9 +105,12 @@ def _can_vary(findings: Findings) -> bool:
     return not (findings.operations & _RECURRENT and "multi_head_attention_forward" in findings.operations)
 
 
-def _mapping(key: str, tensors: dict[str, Tensor]) -> Iterator[str]:
+def _mapping(key: str, tensors: Mapping[str, Tensor | None]) -> Iterator[str]:
     yield f"{key}:"
     for name, tensor in tensors.items():
+        if tensor is None:
+            yield f"  {dump_inline(name)}: null  # A converted model starts from zeros, or an empty cache."
+            continue
         keys = tensor.model_dump(mode="json", by_alias=True, exclude_unset=True)
         if "range" in keys and "int" in tensor.dtype:
             keys["range"] = [int(end) for end in keys["range"]]

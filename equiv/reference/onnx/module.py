@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,6 +14,17 @@ from equiv.reference.arrays import unwatched_tensor
 from equiv.reference.parameters import Parameters
 from equiv.stream.files import convert
 
+if TYPE_CHECKING:
+    from equiv.reference.onnx.file import OnnxFile
+
+
+def open_file(path: Path) -> "OnnxFile":
+    if not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime"))):
+        raise EquivError("an ONNX file needs ONNX Runtime; install the extra `pytest-equiv[onnxruntime]`")
+    from equiv.reference.onnx.file import OnnxFile
+
+    return OnnxFile(path)
+
 
 class OnnxModule(nn.Module):
     """Takes the file's inputs in order, and returns a dict of its outputs.
@@ -23,12 +34,9 @@ class OnnxModule(nn.Module):
 
     def __init__(self, path: Path, for_calibration: bool = False) -> None:
         super().__init__()
-        if not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime"))):
-            raise EquivError("an ONNX file needs ONNX Runtime; install the extra `pytest-equiv[onnxruntime]`")
-        from equiv.reference.onnx.file import OnnxFile
+        self.file = open_file(path)
         from equiv.reference.onnx.nodes import NodeByNode
 
-        self.file = OnnxFile(path)
         self.step_parameters = Parameters(positional=tuple(self.file.inputs), required=tuple(self.file.inputs))
         self._evaluator: OnnxFile | NodeByNode = self.file
         if for_calibration:

@@ -1,0 +1,52 @@
+"""Finding the state that a model starts from None."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from equiv.case import Case, Tensor
+from equiv.cli.init.findings import Findings
+from equiv.reference import TorchReference
+from equiv.reference.doubts import uncarried_state
+from equiv.stream.inputs import Inputs
+from equiv.stream.loop import run, starting_from
+
+
+def with_nones(outline: Case, findings: Findings, optional: Collection[str]) -> Findings:
+    """The same findings, with None for as much of the state as works that way. `optional` default to it."""
+    state = findings.state
+    if not optional or isinstance(state, str):
+        return findings
+    given = {name: nest for name, nest in state.items() if name not in optional}
+    if not all(isinstance(nest, Tensor) for nest in given.values()):
+        return findings
+    steady = [findings.chunk or 1] * 3
+    try:
+        names = uncarried_state(TorchReference(_case(outline, replace(findings, state=given), steady)))
+        unset = replace(findings, state=given | dict.fromkeys([*(name for name in state if name in optional), *names]))
+        outputs = _outputs(_case(outline, unset, steady))
+    except Exception:  # Such as a model that starts from weights of its own, for which zeros have to do.
+        return findings
+    unset = replace(
+        unset, outputs=findings.outputs[:outputs] if outputs <= len(findings.outputs) else (None,) * outputs
+    )
+    try:
+        if unset.ragged:
+            _outputs(_case(outline, unset, unset.ragged))
+    except Exception:
+        return replace(unset, ragged=())
+    return unset
+
+
+def _case(outline: Case, findings: Findings, chunks: Sequence[int]) -> Case:
+    schedule = {"chunks": chunks} if findings.chunk else {"steps": len(chunks)}
+    keys = {"model": outline.model, "inputs": findings.inputs, "state": findings.state, "schedules": {"a": schedule}}
+    return Case.model_validate(keys)
+
+
+def _outputs(case: Case) -> int:
+    """How many the model gives. It raises if it cannot stream."""
+    reference = TorchReference(case)
+    inputs = Inputs(case, case.schedules["a"])
+    deque(run(reference, starting_from(reference.initial_state(inputs), inputs)), maxlen=0)
+    return len(reference.outputs)

@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+SOURCE = """
+    import torch
+
+
+    class Step(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = torch.nn.Conv1d(3, 4, 3)
+
+        def forward(self, batch, caches, unread):
+            seen = torch.cat([caches[0], batch["x"]], 2)
+            return self.conv(seen), self.conv(seen).tanh(), [seen[:, :, -2:]]
+
+        def start(self):
+            return [torch.zeros(1, 3, 2)]
+"""
+CASE = """
+    model: step.py:Step
+    inputs:
+      unread: {shape: [1, 2]}
+      batch: {x: {shape: [1, 3, time]}}
+    state: start
+    backends:
+      onnxruntime: {exporter: torchscript}
+      ncnn: {ignore: output.0}
+      coreml-mil:
+"""
+
+
+def equiv(*arguments):
+    """In a process of its own, as it runs pytest."""
+    command = [sys.executable, "-P", "-c", "import sys, equiv.cli; sys.exit(equiv.cli.main())", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONUTF8": "1"})
+
+
+@pytest.fixture
+def project(project):
+    project.write("step.py", SOURCE)
+    project.write("a.case.yaml", CASE)
+    return project
+
+
+def test_the_exported_file_is_the_checked_one_and_pairs_with_its_case(project):
+    assert set(project.verdicts("--equiv-update").values()) == {"pass"}
+    cached = {path.read_bytes() for path in (project.path / ".pytest_cache/d/equiv").rglob("*") if path.is_file()}
+    for backend in "onnxruntime", "ncnn", "coreml-mil":
+        done = equiv("export", "a.case.yaml", backend, "-o", "to ship")
+        assert done.returncode == 0, done.stderr
+    assert {path.read_bytes() for path in (project.path / "to ship").rglob("*") if path.is_file()} <= cached
+
+    project.edit("a.case.yaml", "exporter: torchscript", "artifact: to ship/model.onnx")
+    project.edit("a.case.yaml", "ignore:", "artifact: to ship/model.ncnn.param, ignore:")
+    project.edit("a.case.yaml", "coreml-mil:", "coreml-mil: {artifact: to ship/model.mlpackage}")
+    assert list(project.verdicts().values()) == ["pass"] * 4
+
+
+def test_another_file_is_not_overwritten_unless_forced(project):
+    mine = project.write("out/model.onnx", "mine")
+    done = equiv("export", "a.case.yaml", "onnxruntime", "-o", "out")
+    assert (done.returncode, mine.read_text()) == (1, "mine")
+    assert "already exists and differs" in done.stderr
+    assert equiv("export", "a.case.yaml", "onnxruntime", "-o", "out", "--force").returncode == 0
+    assert mine.read_bytes() != b"mine"
+
+
+@pytest.mark.parametrize(
+    ("case", "backend", "complaint"),
+    [
+        ("a.case.yaml", "ncn", "Did you mean 'ncnn'?"),
+        ("a.case.yaml", "torch", "there is no file"),
+        ("step.py", "ncnn", "not a case file"),
+        ("bad.case.yaml", "ncnn", "bad.case.yaml:1: modle: unknown key"),
+    ],
+)
+def test_a_mistake_is_explained_and_nothing_is_written(project, case, backend, complaint):
+    project.write("bad.case.yaml", "modle: step.py:Step")
+    done = equiv("export", case, backend, "-o", "out")
+    assert done.returncode == 1
+    assert complaint in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not (project.path / "out").exists()
