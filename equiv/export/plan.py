@@ -96,20 +96,35 @@ def _results(module: "FlatModule", target: Target, found: ExportExamples, record
         values.append([as_pairs(to_numpy(tensor)) for _, tensor in (*outputs, *state)])
     paths = [keys for keys, _ in (*outputs, *state)]
 
-    wanted = list(recording.outputs)
-    kept = [name for name in wanted if not is_ignored(target, name)]  # A variant need not return the others.
-    carried = module.state
-    if target.adapter:  # The results beyond the outputs are the next values of the last inputs.
-        fed = next(recording.feeds()).keys() - recording.state
-        if _are_carried(values[0][len(kept) :], [port for port in found.inputs if port.name not in fed]):
-            wanted = kept
-        count = min(max(len(paths) - len(wanted), 0), len(found.inputs))
-        carried = tuple(port.name for port in found.inputs[len(found.inputs) - count :])
-    elif len(outputs) == len(kept):
-        wanted = kept
-    names = [*name_results(paths[: len(paths) - len(carried)], wanted), *map(next_name, carried)]
+    kept = [name for name in recording.outputs if not is_ignored(target, name)]  # A variant need not return the rest.
+    if target.adapter and not module.state:
+        names = _names_after_adapter(module, paths, values[0], kept, found.inputs, recording)
+    else:
+        wanted = kept if len(outputs) == len(kept) else recording.outputs
+        names = [*name_results(paths[: len(outputs)], wanted), *map(next_name, module.state)]
     rows = zip(names, values[0], values[-1], paths, strict=True)
     return [_Result(port_between(name, first, last), keys and keys[0]) for name, first, last, keys in rows]
+
+
+def _names_after_adapter(
+    module: "FlatModule",
+    paths: Sequence[tuple[Any, ...]],
+    results: Sequence[Array],
+    kept: Sequence[str],
+    inputs: Sequence[Port],
+    recording: Recording,
+) -> list[str]:
+    """The results beyond the outputs are the next values of the last inputs."""
+    from equiv.reference.trees import name_results
+
+    fed = next(recording.feeds()).keys() - recording.state
+    lacks_ignored = _are_carried(results[len(kept) :], [port for port in inputs if port.name not in fed])
+    outputs = kept if lacks_ignored else recording.outputs
+    count = min(max(len(paths) - len(outputs), 0), len(inputs))
+    carried = sorted((port.name for port in inputs[len(inputs) - count :]), key=module.call_order.index)
+    unnamed = [f"output.{position}" for position in range(len(outputs), len(paths) - count)]
+    keys = [(next_name(path[-1]),) if path and path[-1] in carried else path for path in paths]
+    return name_results(keys, [*outputs[: len(paths) - count], *unnamed, *map(next_name, carried)])
 
 
 def _are_carried(results: Sequence[Array], ports: Sequence[Port]) -> bool:

@@ -103,6 +103,13 @@ def bindings(step: Parameters, calling: Calling, method: str) -> list[Binding]:
     return found
 
 
+def fits(step: Parameters, calling: Calling) -> bool:
+    try:
+        return bool(bindings(step, calling, ""))
+    except EquivError:
+        return False
+
+
 def _input_arguments(calling: Calling) -> list[Argument]:
     arguments: dict[str, Argument] = {}
     for name in calling.inputs:

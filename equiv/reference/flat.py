@@ -17,9 +17,14 @@ from equiv.reference.parameters import Parameters
 from equiv.reference.trees import KeyPath, ends_with, has_words, leaves
 from equiv.usercode import attribute
 
-__all__ = ["Calling", "FlatModule"]
+__all__ = ["Calling", "FlatModule", "step_of"]
 
 Results = list[tuple[KeyPath, Tensor]]
+
+
+def step_of(model: nn.Module, method: str) -> Callable[..., Any]:
+    step = attribute(model, method, type(model).__name__)
+    return model if method == "forward" else step
 
 
 class FlatModule(nn.Module):
@@ -41,8 +46,7 @@ class FlatModule(nn.Module):
 
     @property
     def step(self) -> Callable[..., Any]:
-        step = attribute(self.model, self.method, type(self.model).__name__)
-        return self.model if self.method == "forward" else step
+        return step_of(self.model, self.method)
 
     @property
     def state_slots(self) -> dict[str, KeyPath]:

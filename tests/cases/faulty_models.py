@@ -1,6 +1,7 @@
 """The example models, each with one mistake. The tests copy this file to sit beside them."""
 
 import torch
+from matting import Matting
 from silero_vad import SileroVad
 from tdnn_lstm import TdnnLstm
 from translator import Translator
@@ -32,3 +33,8 @@ class TdnnLstmReadingLastFrame(TdnnLstm):
         for frame in range(self.longest):
             frames.append(self.cell(drive[:, frame : frame + 1], *frames[-1]))
         return tuple(torch.cat(kind, dim=1) for kind in zip(*frames[1:], strict=True))
+
+
+class MattingWithoutDeepestState(Matting):
+    def forward(self, frame, r1=None, r2=None, r3=None):
+        return [*super().forward(frame, r1, r2, r3)[:-1], r3 * 0.5]

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 import yaml
 
@@ -84,3 +85,32 @@ def test_decoder_positions_restart_in_the_reference_too(check, model, failing):
 def test_tdnn_lstm_recurrence_reads_the_last_frame(check):
     result = check("tdnn_lstm", "ncnn", "ragged", {"model": f"{FAULTY}:TdnnLstmReadingLastFrame"})
     assert first_bad_steps(result) == {"log_probs": 0, "state.r": 0, "state.c": 0}
+
+
+def test_one_weight_of_sileros_onnx_file_is_ten_percent_off(tmp_path):
+    case = equiv.load_case(HERE.parents[1] / "cases/silero_onnx.case.yaml", HERE.parents[1])
+    model = onnx.load(case.model.file)
+    tensor = next(t for t in stored_tensors(model.graph) if list(t.dims) == [64, 128, 3])
+    weights = onnx.numpy_helper.to_array(tensor).copy()
+    weights[5, 7, 1] *= 1.1
+    tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
+    onnx.save(model, tmp_path / "off.onnx")
+    off = case.model_copy(
+        update={"backends": {"onnxruntime": equiv.Target(artifact=tmp_path / "off.onnx"), "torch": equiv.Target()}}
+    )
+    result = equiv.check(off, "onnxruntime", golden=HERE.parents[1] / "golden")
+    assert first_bad_steps(result).keys() == {"output", "state"}
+    assert result.diagnosis.cause == "step"
+
+
+def stored_tensors(graph):
+    """Those of the branch for 16 kHz come first."""
+    yield from graph.initializer
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.name != "else_branch":
+            yield from (attribute.t, *stored_tensors(attribute.g))
+
+
+def test_matting_state_never_carried(check):
+    bad = first_bad_steps(check("matting", "ncnn", "clip", {"model": f"{FAULTY}:MattingWithoutDeepestState"}))
+    assert (bad["r3"], bad["foreground"], bad["alpha"]) == (0, 1, 1)

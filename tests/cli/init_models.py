@@ -112,3 +112,31 @@ class OnlyNaN(nn.Linear):
 
     def forward(self, x):
         return super().forward(x) * torch.nan
+
+
+class Tagging(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.kinds = nn.Embedding(30, 8), nn.Embedding(2, 8)
+
+    def forward(self, input_ids, position_ids=None, attention_mask=None, *, token_type_ids, scale=1.0):
+        hidden = self.words(input_ids) + self.kinds(token_type_ids)
+        hidden = hidden if attention_mask is None else hidden * attention_mask[..., None]
+        return {"hidden": hidden, "pooled": hidden.mean(1) * scale}
+
+
+class StartsUnset(PairedState):
+    def forward(self, x, memory=None, gain=1.0):
+        y, memory = self.lstm(x, memory)
+        return {"y": y * gain, "memory": memory}
+
+
+class Opaque(nn.Module):
+    """No layer tells its shapes, and many suggest wrong ones."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(width, 2) for width in range(20, 60))
+
+    def forward(self, x, a, b):
+        return x @ torch.ones(11, 3) + a.view(1, 1, 3), b.view(13) * 2

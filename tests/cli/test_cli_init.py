@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from init_models import StackedLSTM
+from init_models import Opaque, StackedLSTM
 
 from equiv.cli import main
 
@@ -136,3 +136,33 @@ def test_from_a_model_to_a_green_run(pytester):
     assert outcome.ret == 0
     for backend in "onnxruntime", "ncnn":
         assert f"{backend}[ragged] PASSED" in outcome.stdout.str()
+
+
+def test_none_state_of_the_video_model_from_the_frames_shape():
+    case = written(f"{Path(__file__).parents[2] / 'cases/models/matting.py'}:Matting", "--input", "frame=1,3,16,24")
+    assert case["inputs"] == {"frame": {"shape": [1, 3, 16, 24]}}
+    assert (case["state"], case["outputs"]) == ({"r1": None, "r2": None, "r3": None}, ["y0", "y1"])
+
+
+def test_nested_none_state_in_a_returned_dict():
+    case = written("net.py:StartsUnset")
+    assert (list(case["inputs"]), case["state"], case["outputs"]) == (["x"], {"memory": None}, ["y"])
+
+
+def test_keyword_arguments_and_the_keys_of_the_result():
+    case = written("net.py:Tagging")
+    ranges = {name: tensor["range"] for name, tensor in case["inputs"].items()}
+    assert ranges == {"input_ids": [0, 30], "token_type_ids": [0, 2], "attention_mask": [0, 2]}
+    assert case["outputs"] == ["hidden", "pooled"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_shapes_come_from_an_onnx_file():
+    example = torch.zeros(1, 4, 11), torch.zeros(3), torch.zeros(13)
+    names = {"input_names": ["input.1", "a", "b"], "output_names": ["sum", "twice"]}
+    torch.onnx.export(Opaque(), example, "m.onnx", dynamo=False, dynamic_axes={"input.1": [0, 1]}, **names)
+    case = written("net.py:Opaque", "--onnx", "m.onnx", "--input", "b=13")
+    assert shapes(case["inputs"]) == {"x": [1, "time", 11], "a": [3], "b": [13]}
+    case = written("m.onnx", "--force", "--input", "b=13")
+    assert shapes(case["inputs"]) == {"input.1": [1, "time", 11], "a": [3], "b": [13]}
+    assert (case["outputs"], list(case["backends"])) == (["sum", "twice"], ["onnxruntime", "ncnn"])

@@ -223,7 +223,16 @@ def test_an_adapter_that_changes_nothing_changes_no_verdict(written):
           having: {use: torch, model: written.py:Counted, ignore: y_len, adapter: written.py:Same}
     """
     written.write("a.case.yaml", text)
-    assert list(written.verdicts("--equiv-update").values()) == ["pass"] * 3
+    same = "backends: {same: {use: torch, adapter: written.py:Same}}"
+    numbers = "inputs: {gain: {constant: 2}, x: {shape: [2]}}, state: {c: {shape: [2]}, h: {shape: [2]}}"
+    for name, keys in [
+        ("Memory, method: forward", numbers),
+        ("Memory, method: keywords", numbers),
+        ("Recurrent", "inputs: {x: {shape: [2, 1, 3]}}, state: {hx: null}"),
+    ]:
+        written.write(f"{len(name)}.case.yaml", f"{{model: {{factory: written.py:{name}}}, {keys}, {same}}}")
+    written.run("--equiv-update")
+    written.outcome.assert_outcomes(passed=9)
 
 
 def test_example_chooses_the_export_example(written):

@@ -1,4 +1,5 @@
 import argparse
+import json
 import os
 import shutil
 from pathlib import Path
@@ -6,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_model
+from safetensors.torch import save_file, save_model
 from torch import nn
 
 import equiv
@@ -129,6 +130,10 @@ def test_torchscript_and_exported_files(check_text, tmp_path, backend):
         lambda state: state,
         lambda state: {"model": state, "args": argparse.Namespace(out=Path("exp")), "loss": np.float64(1)},
         lambda state: {"state_dict": {f"module.{name}": value for name, value in state.items()}},
+        lambda state: {f"model._orig_mod.{name}": value for name, value in state.items()} | {"epoch": 3},
+        lambda state: {name.replace("inner.", "inner._orig_mod."): value for name, value in state.items()},
+        lambda state: {"generator": state, "critic": {"weight": torch.ones(1)}, "losses": np.float32([1, 2])},
+        lambda state: {"ema": {name: value * 2 for name, value in state.items()}, "model": state, "n": np.uint8(1)},
     ],
 )
 def test_checkpoints_as_people_save_them(tmp_path, wrap):
@@ -136,6 +141,25 @@ def test_checkpoints_as_people_save_them(tmp_path, wrap):
     torch.save(wrap(trained.state_dict()), tmp_path / "w.pt")
     weights.load(fresh, weights.read(tmp_path / "w.pt"))
     assert torch.equal(fresh.inner.weight, trained.inner.weight)
+
+
+def test_two_state_dicts_that_fit_are_not_chosen_between():
+    with pytest.raises(equiv.EquivError, match="several state dicts fit the model: teacher, student"):
+        weights.load(Scaled(), {"teacher": Scaled().state_dict(), "student": Scaled().state_dict()})
+
+
+@pytest.mark.parametrize("named", ["model.safetensors.index.json", ".", "model-00002-of-00002.safetensors"])
+def test_sharded_safetensors(tmp_path, named):
+    trained, fresh = nn.Linear(2, 2), nn.Linear(2, 2)
+    shards = {"weight": "model-00001-of-00002.safetensors", "bias": "model-00002-of-00002.safetensors"}
+    for name, shard in shards.items():
+        save_file({name: trained.state_dict()[name]}, tmp_path / shard)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    weights.load(fresh, weights.read(equiv.Model(factory=fresh, weights=tmp_path / named).weights))
+    assert torch.equal(fresh(torch.ones(2)), trained(torch.ones(2)))
+    (tmp_path / shards["weight"]).unlink()
+    with pytest.raises(equiv.EquivError, match="fetch every shard"):
+        weights.read(tmp_path / named)
 
 
 def test_tied_weights_that_safetensors_saved_once(tmp_path):
