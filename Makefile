@@ -3,7 +3,10 @@ BIN := .venv/bin
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: cases test lint
+# The cases for `make arm` and `make windows`, by name. By default, all.
+CASES ?=
+
+.PHONY: cases test lint arm windows
 
 cases: .venv/installed
 	$(BIN)/pytest cases/
@@ -16,6 +19,15 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+arm: .emulators/arm/python
+	$(BIN)/python emulators/check_on_arm.py $< $(CASES)
+
+windows: .emulators/windows/python
+	$(BIN)/python emulators/check_on_windows.py $< $(CASES)
+
+.emulators/%/python: emulators/%.sh emulators/common.sh .venv/installed
+	PYTHON=$(BIN)/python $< $(@D)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

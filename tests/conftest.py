@@ -1,5 +1,6 @@
 import importlib
 import json
+import os
 import shutil
 from pathlib import Path
 from textwrap import dedent
@@ -9,6 +10,8 @@ import pytest
 # pytester forgets every module that a run in this process imports. With these kept, its runs share our workers.
 for module in ("plugin.checkers", "plugin.recorder", "checking", "explore", "diagnose", "report.junit"):
     importlib.import_module(f"equiv.{module}")
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # As in workers, for the tests that import it themselves.
 
 MODELS = Path(__file__).with_name("models.py")
 

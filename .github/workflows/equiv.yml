@@ -1,4 +1,4 @@
-# Checks the cases on three systems, merges the results, and keeps one comment on the pull request up to date.
+# Checks the cases on four platforms, merges the results, and keeps one comment on the pull request up to date.
 # docs/ci.md explains each job.
 name: equiv
 
@@ -31,7 +31,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        os: [ubuntu-latest, macos-latest, windows-latest]
+        os: [ubuntu-latest, ubuntu-24.04-arm, macos-latest, windows-latest]
         python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
@@ -44,8 +44,13 @@ jobs:
       - name: Check the cases
         env:
           PYTHON: ${{ matrix.python }}
+          # coremltools has no wheel for ARM Linux.
+          TOX_SKIP_ENV: ${{ runner.os == 'Linux' && runner.arch == 'ARM64' && '.*-mil' || '' }}
         run: tox run -f "py${PYTHON/./}" --skip-missing-interpreters false
-      - uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+      - name: Hold the interpreter to Apple's runtime
+        if: ${{ !cancelled() && runner.os == 'macOS' }}
+        run: tox run -e apple
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         if: ${{ !cancelled() }}
         with:
           name: equiv-results-${{ matrix.os }}-${{ matrix.python }}
@@ -70,7 +75,7 @@ jobs:
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         with:
           pattern: equiv-results-*
           path: reports/tox
@@ -101,7 +106,7 @@ jobs:
           tox run -e report -- "${options[@]}"
           cat reports/summary.md >> "$GITHUB_STEP_SUMMARY"
       - id: upload
-        uses: actions/upload-artifact@330a01c490aca151604b8cf639adc76d48f6c5d4 # v5.0.0
+        uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
         with:
           name: equiv-report
           path: |
@@ -124,7 +129,7 @@ jobs:
     permissions:
       pull-requests: write # To write the comment.
     steps:
-      - uses: actions/download-artifact@018cc2cf5baa6db3ef3c5f8a56943fffe632ef53 # v6.0.0
+      - uses: actions/download-artifact@37930b1c2abaa49bbe596cd826c3c89aef350131 # v7.0.0
         if: ${{ needs.report.result == 'success' }}
         with:
           name: equiv-report

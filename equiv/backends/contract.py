@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from equiv.records.spec import Spec
 from equiv.records.tensors import Arrays, Precision, Signature
+from equiv.sessions import Session
 
 if TYPE_CHECKING:
     import torch
@@ -47,29 +48,17 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Declared:
-    """What a loaded model says about one of its inputs; None where it does not say."""
+class PortableSession:
+    """How a device opens an artifact: it calls `open_session(artifact, signature, **settings)` of a module."""
 
-    dtype: str | None = None
-    shape: tuple[int | None, ...] | None = None
-
-
-class Session(ABC):
-    """A loaded model.
-
-    One that this backend converted goes by the signature's names, and may lack an input that it never reads.
-    A ready-made one goes by its own names or, if the format has none worth the name, takes the signature's by position.
-    """
-
-    inputs: Mapping[str, Declared]
-    outputs: Sequence[str]
-
-    @abstractmethod
-    def run(self, feed: Arrays) -> Arrays:
-        """One step. `feed` holds exactly `inputs`, in their declared types. The results must outlive the next call."""
-
-    def reset(self) -> None:  # noqa: B027
-        """Forget whatever is kept between calls. Called before every stream."""
+    module: str
+    """In `equiv.sessions`, or the name of one of `sources`."""
+    settings: Mapping[str, Any]
+    """Values that JSON can hold."""
+    files: Sequence[Path]
+    """The artifact, or all that is in it, and whatever it needs from beside it."""
+    sources: Sequence[Path] = ()
+    """Python files that the device can then import. They may import `equiv.sessions`, and nothing else of ours."""
 
 
 class NoOptions(Spec):
@@ -108,6 +97,11 @@ class Backend(ABC, Generic[OptionsT]):
     @classmethod
     def unavailable(cls) -> str | None:
         """Why it cannot run here. Only an absent package or the wrong OS counts; a broken install must fail."""
+        return cls.missing_packages()
+
+    @classmethod
+    def missing_packages(cls) -> str | None:
+        """Why it cannot convert here, for a device to run."""
         missing = [package for package in cls.packages if find_spec(package) is None]
         return f"{', '.join(missing)} not installed: {cls.install}" if missing else None
 
@@ -144,3 +138,11 @@ class Backend(ABC, Generic[OptionsT]):
     @abstractmethod
     def load(self, artifact: Path, signature: Signature) -> Session:
         """Open what `convert` wrote, or a ready-made file. For the latter, `signature` is what the case expects."""
+
+    def portable_session(self, artifact: Path) -> PortableSession:
+        """What `load` does, in a form that a device can be sent. A backend without this runs only here."""
+        raise NotImplementedError
+
+    def has_float32_parts(self, artifact: Path) -> bool:
+        """Whether a ready-made float16 model may keep some operators in float32, where they cannot overflow."""
+        return True

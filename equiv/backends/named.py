@@ -1,12 +1,12 @@
 """A backend as a case names and sets it up."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from equiv.backends import registry
 from equiv.backends.contract import Backend
 from equiv.case import Case, Target
-from equiv.records.errors import EquivError
 
 TORCH = "torch"
 
@@ -38,12 +38,20 @@ class NamedBackend:
         return self.kind == TORCH and self.target.is_plain
 
     @property
-    def can_run(self) -> bool:
-        """Whether its items would get as far as the reference here."""
-        try:
-            return not registry.backend_class(self.kind).unavailable()
-        except EquivError:
-            return False
+    def device(self) -> str | None:
+        """The name of the device that it runs on, in lower case."""
+        if self.target.device is None or registry.claims(registry.backend_class(self.kind), "device"):
+            return None
+        return self.target.device.lower()
+
+    def reason_to_skip(self, devices: Collection[str]) -> str | None:
+        """Raises `EquivError` if the backend cannot be imported."""
+        backend = registry.backend_class(self.kind)
+        if self.device is None:
+            return backend.unavailable()
+        if self.device not in devices:
+            return f"no device '{self.device}' is given: --equiv-device {self.device}=COMMAND"
+        return backend.missing_packages()
 
     def create(self) -> Backend[Any]:
         return registry.create(self.name, self.target)

@@ -4,23 +4,18 @@ import shutil
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, model_validator
 
-from equiv.backends.contract import Backend, Declared, Program, Session
+from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.case.fields import Count
 from equiv.case.schema import OneOrMore
 from equiv.records.errors import EquivError
 from equiv.records.spec import AnyCase, Spec
-from equiv.records.tensors import Arrays, Signature
+from equiv.records.tensors import Signature
+from equiv.sessions import Session
 
-LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
 # What the dynamo exporter imports on its first call. One that a later torch lacks is passed over.
 DYNAMO_MODULES = (
     "torch._dynamo",
@@ -29,6 +24,9 @@ DYNAMO_MODULES = (
     "torch.onnx._internal.exporter._compat",
 )
 
+Setting = Annotated[str, BeforeValidator(lambda value: str(int(value)) if isinstance(value, bool) else value)]
+"""ONNX Runtime takes every setting as text, and a switch as 0 or 1."""
+
 
 class OnnxOptions(Spec):
     exporter: Annotated[Literal["dynamo", "torchscript"], AnyCase] | None = None
@@ -36,6 +34,15 @@ class OnnxOptions(Spec):
     opset: Count | None = None
     optimization: Annotated[Literal["none", "basic", "extended", "all"], AnyCase] = "all"
     providers: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("CPUExecutionProvider",)
+    provider_options: dict[str, dict[str, Setting]] = Field(default_factory=dict)
+    session_entries: dict[str, Setting] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _options_have_a_provider(self) -> Self:
+        for name in self.provider_options:
+            if _short_name(name) not in map(_short_name, self.providers):
+                raise ValueError(f"'provider_options' has '{name}', which 'providers' does not list; add it there")
+        return self
 
 
 class OnnxRuntime(Backend[OnnxOptions]):
@@ -109,26 +116,46 @@ class OnnxRuntime(Backend[OnnxOptions]):
                 )
 
     def load(self, artifact: Path, signature: Signature) -> Session:
-        import onnxruntime
+        from equiv.sessions.onnxruntime import OnnxSession
 
-        available = {name.lower(): name for name in onnxruntime.get_available_providers()}
-        providers = []
-        for asked in self.options.providers:
-            name = available.get(asked.lower().removesuffix("executionprovider") + "executionprovider")
-            if name is None:
-                raise EquivError(f"this ONNX Runtime has no provider '{asked}'; it has {', '.join(available.values())}")
-            providers.append(name)
-        settings = onnxruntime.SessionOptions()
-        settings.graph_optimization_level = getattr(
-            onnxruntime.GraphOptimizationLevel, LEVELS[self.options.optimization]
-        )
-        settings.intra_op_num_threads = self.threads
-        settings.log_severity_level = 4  # Its errors are raised as well as logged.
-        session = onnxruntime.InferenceSession(str(artifact), settings, providers, enable_fallback=0)
-        session.disable_fallback()
-        if failed := [name for name in providers if name not in session.get_providers()]:
-            raise EquivError(f"{failed[0]} is installed but did not start")
-        return _Session(session)
+        return OnnxSession(artifact, signature, **self._settings())
+
+    def portable_session(self, artifact: Path) -> PortableSession:
+        return PortableSession("equiv.sessions.onnxruntime", self._settings(), [artifact, *_external_data(artifact)])
+
+    def has_float32_parts(self, artifact: Path) -> bool:
+        import onnx
+
+        graph = onnx.load(artifact, load_external_data=False).graph
+        casts = [node for node in graph.node if node.op_type == "Cast"]
+        widened = {
+            cast.output[0] for cast in casts if onnx.helper.get_node_attr_value(cast, "to") == onnx.TensorProto.FLOAT
+        }
+        return bool(widened - {output.name for output in graph.output})
+
+    def _settings(self) -> dict[str, Any]:
+        options = self.options
+        stated = {_short_name(name): values for name, values in options.provider_options.items()}
+        return {
+            "threads": self.threads,
+            "optimization": options.optimization,
+            "providers": {name: stated.get(_short_name(name), {}) for name in options.providers},
+            "session_entries": options.session_entries,
+        }
+
+
+def _short_name(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
+def _external_data(path: Path) -> list[Path]:
+    """The files beside a model that hold its weights."""
+    import onnx_ir
+
+    model = onnx_ir.load(path)
+    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
+    tensors += [attribute.value for node in model.graph.all_nodes() for attribute in node.attributes.values()]
+    return sorted({path.parent / tensor.location for tensor in tensors if isinstance(tensor, onnx_ir.ExternalTensor)})
 
 
 def _restore_inputs(path: Path, signature: Signature) -> None:
@@ -158,20 +185,3 @@ def _to_float16(path: Path) -> None:
     shutil.rmtree(path.parent)
     path.parent.mkdir()
     onnx.save(model.model, path, save_as_external_data=True, location=f"{path.name}.data")
-
-
-class _Session(Session):
-    def __init__(self, session: Any) -> None:
-        self._session = session
-        self.inputs = {port.name: _declared(port) for port in session.get_inputs()}
-        self.outputs = [port.name for port in session.get_outputs()]
-
-    def run(self, feed: Arrays) -> Arrays:
-        return dict(zip(self.outputs, self._session.run(None, feed), strict=True))
-
-
-def _declared(port: Any) -> Declared:
-    element = port.type.removeprefix("tensor(").removesuffix(")")
-    shape = tuple(size if isinstance(size, int) and size >= 0 else None for size in port.shape)
-    # An input of unknown rank looks like a scalar here.
-    return Declared({"float": "float32", "double": "float64"}.get(element, element), shape or None)

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 
 import cloudpickle
 
-from equiv.backends.contract import Backend, Declared, NoOptions, Program, Session
+from equiv.backends.contract import Backend, NoOptions, Program
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Arrays, Precision, Signature
+from equiv.sessions import Declared, Execution, Session
 
 if TYPE_CHECKING:
     from equiv.reference.flat import FlatModule
@@ -47,6 +48,7 @@ class _Session(Session):
 
         self._module = module
         self._narrow = None if precision == "float32" else getattr(torch, precision)
+        self._precision = precision
         self.inputs = {port.name: Declared() for port in signature.inputs}
         self.outputs = [port.name for port in signature.outputs]
 
@@ -54,6 +56,9 @@ class _Session(Session):
         self._module.reset_stream()
         if self._narrow:
             self._module.to(self._narrow)
+
+    def execution(self) -> Execution:
+        return Execution(self._precision, "CPU")
 
     def run(self, feed: Arrays) -> Arrays:
         import torch

@@ -255,6 +255,8 @@ class Target(Spec):
 
     use: Annotated[str, AnyCase] | None = None
     precision: Annotated[Precision, AnyCase] = "float32"
+    device: Label | None = None
+    """Where it runs, if not here."""
     model: Model | None = None
     artifact: AnyPath | None = None
     names: Names = Field(default_factory=dict)

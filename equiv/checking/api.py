@@ -1,6 +1,7 @@
 """Checking a case from Python."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from equiv.backends import registry
@@ -21,11 +22,13 @@ def check(
     update: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     diagnose: bool = True,
+    devices: Mapping[str, str] | None = None,
 ) -> Result:
     """Check one of the case's backends, or any installed one with its defaults.
 
     Without a `schedule` it checks them all, and returns the first that fails or else the one nearest its limit.
     The schedule "explore" is the search. Without a `golden` folder, the backend is held against the live reference.
+    `devices` gives the command that reaches each device that the backend may name.
     A failure is a `Result`, not an exception, so assert on `result.passed`.
     """
     if backend not in case.backends:
@@ -35,7 +38,8 @@ def check(
         raise CaseError(f"there is no schedule '{schedule}'. {suggest(str(schedule), case.schedules)}")
     if (golden and not case.path) or (update and not golden):
         raise CaseError("goldens need a `golden` folder and a case from `load_case`, as they are named after its file")
-    settings = Settings(Path(golden).absolute() if golden else None, update, timeout)
+    commands = {name.lower(): command for name, command in (devices or {}).items()}
+    settings = Settings(Path(golden).absolute() if golden else None, update, timeout, devices=commands)
     results = []
     with CaseRunner(case, settings) as runner:
         checker = Checker(runner, diagnose=diagnose)

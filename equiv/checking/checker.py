@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 from equiv import workers
@@ -10,32 +9,21 @@ from equiv.backends.named import TORCH, NamedBackend
 from equiv.backends.registry import backend_class, versions
 from equiv.case import EXPLORE, relative_name
 from equiv.checking import verdicts
+from equiv.checking.caveats import with_caveats
+from equiv.checking.checked import Checked
 from equiv.compare import ComparisonResult
-from equiv.jobs.reference import calls
 from equiv.jobs.reference.goldens import ReferenceRun
 from equiv.jobs.reference.whole import compare_whole
 from equiv.pairing.tolerances import check_tensor_names
-from equiv.records.errors import CaseError, EquivError, GoldenNeedsUpdate, NotANumber, StageError, draws_random_numbers
+from equiv.records.errors import CaseError, EquivError, GoldenNeedsUpdate, NotANumber, StageError
 from equiv.records.platforms import PLATFORM
 from equiv.records.results import Diagnosis, Result
 from equiv.runner import CaseRunner
 from equiv.runner.workers import runtime_imports
-from equiv.stream.recording import RecordedSchedule
 
 MOVED = "the reference moved: PyTorch no longer matches the golden, so see the `torch` item first"
 # It names no file, so that a run's summary says it once.
 OLDER_FORMAT = "the golden has an older format and judges as it did; `--equiv-update` would sharpen its noise floors."
-
-
-@dataclass(frozen=True)
-class _Checked:
-    """A result before any diagnosis or xfail."""
-
-    result: Result
-    cause: ComparisonResult | EquivError | None = None
-    """What its verdict came from."""
-    stream: RecordedSchedule | None = None
-    """On which that shows."""
 
 
 @dataclass
@@ -56,12 +44,10 @@ class Checker:
         entry = NamedBackend.of(case, backend)
         # Until it is shown to pass, it is an error.
         blank = Result(case.name, backend, schedule, "error", precision=entry.target.precision, platform=PLATFORM)
-        checked = self._unless_random(entry, self._check(entry, blank))
+        checked = with_caveats(self.runner, entry, self._check(entry, blank))
         result = checked.result
-        if checked.stream:
-            result = replace(result, warnings=(*self._doubts(), *result.warnings))
         if entry.target.xfail:
-            result = verdicts.under_xfail(result, entry.target.xfail, isinstance(checked.cause, CaseError))
+            result = verdicts.under_xfail(result, entry.target.xfail, checked.cause)
         if result.failed and self.diagnose:
             result = replace(result, diagnosis=self._diagnosis(entry, checked))
         if checked.result.stage in ("load", "run", "compare"):
@@ -69,60 +55,39 @@ class Checker:
         line = case.line("backends", backend) if result.failed else None
         return replace(result, seconds=time.perf_counter() - started, line=line)
 
-    def _doubts(self) -> tuple[str, ...]:
-        try:
-            return self.runner.once("doubts", lambda: self.runner.with_reference(calls.doubts))
-        except StageError as error:
-            return (f"cannot tell whether the case leaves out any state: {error}",)
-
-    def _unless_random(self, entry: NamedBackend, checked: _Checked) -> _Checked:
-        """A backend that fails on a model which draws random numbers is not to blame."""
-        result, cause, stream = checked.result, checked.cause, checked.stream
-        if entry.is_reference or stream is None or not result.failed or isinstance(cause, CaseError):
-            return checked
-        try:
-            find = partial(self.runner.with_reference, calls.randomness, stream)
-            random, where = self.runner.once(("randomness", stream.recording.path), find)
-        except StageError:
-            return checked
-        failing = {tensor.name for tensor in cause.failing} if isinstance(cause, ComparisonResult) else random
-        if not failing & random:
-            return checked
-        if failing <= random:
-            message = f"{draws_random_numbers(where)}\nAs it is: {result.message}"
-            return _Checked(replace(result, verdict="error", message=message))
-        message = f"{result.message}\nAs for {', '.join(sorted(failing & random))}, {draws_random_numbers(where)}"
-        return replace(checked, result=replace(result, message=message))
-
-    def _check(self, entry: NamedBackend, result: Result) -> _Checked:
+    def _check(self, entry: NamedBackend, result: Result) -> Checked:
         try:
             backend = backend_class(entry.kind)
         except EquivError as error:
-            return _stopped(result, StageError("load", str(error)))
+            return Checked.stopped(result, StageError("load", str(error)))
         is_file = entry.is_reference and self.runner.case.model.is_onnx
         result = replace(result, runtime="ONNX Runtime, with no optimisation" if is_file else backend.runtime)
-        if reason := backend.unavailable():
-            return _Checked(replace(result, verdict="skipped", message=reason))
+        result = replace(result, device=entry.device or "")
+        if reason := entry.reason_to_skip(self.runner.settings.devices):
+            return Checked(replace(result, verdict="skipped", message=reason))
         result = replace(result, versions=versions(("torch", *backend.packages)))
         try:
-            if not entry.is_reference:
+            if entry.device:
+                facts = self.runner.device_facts(entry)
+                result = replace(result, platform=facts.platform, versions=result.versions | facts.versions)
+            elif not entry.is_reference:
                 workers.prepare(runtime_imports(entry))  # They go on while the reference runs.
             return self._search(entry, result) if result.schedule == EXPLORE else self._run_schedule(entry, result)
         except GoldenNeedsUpdate as error:
-            return _Checked(self._with_update_command(verdicts.stopped(result, error), "To write it"), error)
+            return Checked(self._with_update_command(verdicts.stopped(result, error), "To write it"), error)
         except EquivError as error:
-            return _stopped(result, error)
+            return Checked.stopped(result, error)
         except OSError as error:  # Such as a full disk under a lock.
-            return _stopped(result, EquivError(f"cannot use {error.filename}: {error.strerror}"))
+            return Checked.stopped(result, EquivError(f"cannot use {error.filename}: {error.strerror}"))
 
-    def _run_schedule(self, entry: NamedBackend, result: Result) -> _Checked:
+    def _run_schedule(self, entry: NamedBackend, result: Result) -> Checked:
         reference_run = self.runner.reference_run(result.schedule)
         stream = reference_run.stream
         update = "" if reference_run.update in self._announced else reference_run.update
         self._announced.add(update)
         result = replace(result, steps=stream.recording.steps, golden_update=update)
         if reference_run.has_moved and not entry.is_reference:
-            return _Checked(replace(result, verdict="mismatch", stage="reference", message=MOVED))
+            return Checked(replace(result, verdict="mismatch", stage="reference", message=MOVED))
         try:
             check_tensor_names(self.runner.case, entry, stream.recording)
             if entry.is_reference:
@@ -134,10 +99,10 @@ class Checker:
             if self.runner.case.whole and entry.name == TORCH and outcome.verdict != "mismatch":
                 outcome += self.runner.with_reference(compare_whole, stream)
         except EquivError as error:
-            return _stopped(result, error, stream)
+            return Checked.stopped(result, error, stream)
         if reference_run.is_of_older_format:
             outcome += ComparisonResult(warnings=(OLDER_FORMAT,))
-        return _Checked(self._judged(result, outcome, entry, reference_run), outcome, stream)
+        return Checked(self._judged(result, outcome, entry, reference_run), outcome, stream)
 
     def _judged(self, result: Result, outcome: ComparisonResult, entry: NamedBackend, run: ReferenceRun) -> Result:
         if not (entry.is_reference and self.runner.settings.golden):
@@ -152,7 +117,7 @@ class Checker:
             return result
         return replace(result, message=f"{result.message}\n{lead}: {self.update_command}")
 
-    def _search(self, entry: NamedBackend, result: Result) -> _Checked:
+    def _search(self, entry: NamedBackend, result: Result) -> Checked:
         from equiv.explore import search  # Hypothesis is slow to import.
 
         if entry.is_reference:
@@ -172,9 +137,9 @@ class Checker:
         else:
             result = verdicts.judged(result, found.outcome, "the reference")
         message = "\n".join(filter(None, [result.message, found.summary]))
-        return _Checked(replace(result, message=message), found.error or found.outcome, found.stream)
+        return Checked(replace(result, message=message), found.error or found.outcome, found.stream)
 
-    def _diagnosis(self, entry: NamedBackend, checked: _Checked) -> Diagnosis | None:
+    def _diagnosis(self, entry: NamedBackend, checked: Checked) -> Diagnosis | None:
         from equiv import diagnose  # A green run need not load it.
 
         cause, stream = checked.cause, checked.stream
@@ -188,7 +153,3 @@ class Checker:
         if isinstance(cause, StageError) and cause.stage in ("convert", "load", "run"):
             return diagnose.diagnose_error(self.runner, entry, stream, cause)
         return None
-
-
-def _stopped(result: Result, error: EquivError, stream: RecordedSchedule | None = None) -> _Checked:
-    return _Checked(verdicts.stopped(result, error), error, stream)

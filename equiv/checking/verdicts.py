@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from equiv.case import EXPLORE, XFail
 from equiv.compare import ComparisonResult
-from equiv.records.errors import EquivError, StageError
+from equiv.records.errors import CaseError, DeviceError, EquivError, StageError
 from equiv.records.results import Result
 
 
@@ -36,12 +36,13 @@ def _headline(outcome: ComparisonResult, against: str) -> str:
     )
 
 
-def under_xfail(result: Result, xfail: XFail, is_case_error: bool) -> Result:
+def under_xfail(result: Result, xfail: XFail, cause: object) -> Result:
     """An xfail excuses a failure at its stage, and makes a pass an error."""
     if xfail.schedules is not None and result.schedule not in xfail.schedules:
         return result
-    if result.failed and is_case_error:
-        return replace(result, message=f"{result.message}\nThe case's xfail does not cover a mistake in the case.")
+    if isinstance(cause, CaseError | DeviceError):
+        what = "a mistake in the case" if isinstance(cause, CaseError) else "a failure of the device"
+        return replace(result, message=f"{result.message}\nThe case's xfail does not cover {what}.")
     if result.failed and result.stage == xfail.stage:
         return replace(result, verdict="xfail", message=f"{xfail.reason}\n{result.message}")
     if result.failed:

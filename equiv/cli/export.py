@@ -6,7 +6,6 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stdout
 from dataclasses import dataclass, field
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -96,10 +95,9 @@ def _entry(case: Case, name: str) -> NamedBackend:
         raise EquivError(f"'{entry.name}' converts nothing: it checks {entry.target.artifact}, so ship that file")
     if entry.kind == TORCH:
         raise EquivError(f"'{entry.name}' runs the model as it is, so there is no file; name a backend that converts")
-    backend = registry.backend_class(entry.kind)
     # A runtime that needs another system does not keep its converter from running here.
-    if not all(map(find_spec, backend.packages)):
-        raise EquivError(str(backend.unavailable()))
+    if missing := registry.backend_class(entry.kind).missing_packages():
+        raise EquivError(missing)
     return entry
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from equiv.compare import Comparison
 from equiv.diagnose.taps import Call, Tap
+from equiv.records.arithmetic import Arithmetic
 from equiv.records.results import Diagnosis, TensorResult
 from equiv.records.tensors import Arrays, Precision, Step, next_name
 
@@ -19,13 +20,13 @@ CLEAR = 8.0
 WELL_WITHIN = 0.5
 
 
-def read(step: Step, actual: Arrays, precision: Precision) -> TapResults:
+def read(step: Step, actual: Arrays, precision: Precision, arithmetic: Arithmetic = "ieee") -> TapResults:
     """Hold the tensors that both sides have to their noise floors. Runtimes add and drop axes of size 1."""
     paired = {}
     for name in step.expected.keys() & actual.keys():
         wanted, got = step.expected[name], actual[name]
         paired[name] = got.reshape(wanted.shape) if np.squeeze(got).shape == np.squeeze(wanted).shape else got
-    comparison = Comparison(dict.fromkeys(paired, "state"), {}, precision, 1, allow_nan=True)
+    comparison = Comparison(dict.fromkeys(paired, "state"), {}, precision, 1, allow_nan=True, arithmetic=arithmetic)
     comparison.add(step, paired)
     return {tensor.name: tensor for tensor in comparison.tensors()}
 

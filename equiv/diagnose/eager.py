@@ -9,40 +9,19 @@ from itertools import islice
 import numpy as np
 import torch
 
-from equiv.backends import Declared, Session
 from equiv.calibrate import calibrate
 from equiv.case import Case
 from equiv.diagnose.flow import Flow
 from equiv.diagnose.taps import Tap
 from equiv.diagnose.tracing import Trace
 from equiv.jobs.context import WorkerContext
-from equiv.records.tensors import Arrays, Precision, Signature, Step
+from equiv.records.tensors import Arrays, Precision, Step
 from equiv.reference import TorchReference
-from equiv.reference.building import seed_everything
 from equiv.reference.flat import FlatModule
 from equiv.reference.runner import call, to_numpy, to_torch
 from equiv.stream.loop import run
 from equiv.stream.recording import RecordedSchedule, Recording
 from equiv.workers import counted
-
-
-class EagerSession(Session):
-    """The module that would be converted, in place of what it is converted to."""
-
-    def __init__(self, module: FlatModule, signature: Signature, seed: int) -> None:
-        self._module = module
-        self._seed = seed
-        self.inputs = {port.name: Declared() for port in signature.inputs}
-        self.outputs = [port.name for port in signature.outputs]
-        self.last_feed: Arrays = {}
-
-    def reset(self) -> None:
-        seed_everything(self._seed)
-        self._module.reset_stream()
-
-    def run(self, feed: Arrays) -> Arrays:
-        self.last_feed = feed
-        return dict(zip(self.outputs, call(self._module, feed.values()), strict=True))
 
 
 @dataclass(frozen=True)

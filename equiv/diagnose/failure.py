@@ -5,7 +5,7 @@ from dataclasses import replace
 from equiv.backends.named import NamedBackend
 from equiv.diagnose.run import DiagnosisRun
 from equiv.diagnose.variations import alternatives, try_out, unoptimized
-from equiv.records.errors import CaseError, StageError, TimedOut
+from equiv.records.errors import CaseError, DeviceError, StageError, TimedOut
 from equiv.records.results import Diagnosis
 from equiv.runner import CaseRunner
 from equiv.stream.recording import RecordedSchedule
@@ -15,8 +15,8 @@ from equiv.usercode import first_line
 def diagnose_error(
     runner: CaseRunner, entry: NamedBackend, stream: RecordedSchedule, error: StageError
 ) -> Diagnosis | None:
-    if isinstance(error, TimedOut | CaseError):
-        return None  # Another try might wait as long again, and no option mends a mistake.
+    if isinstance(error, TimedOut | CaseError | DeviceError):
+        return None  # Another try might wait as long again, and no option mends a mistake or a device.
     run = DiagnosisRun(runner)
     run.limit(0)
     with run.attempt("Could not try other options"):

@@ -15,13 +15,11 @@ from equiv.diagnose.blame import TapResults, read
 from equiv.diagnose.taps import ABSENT, Tap
 from equiv.export.plan import ExportPlan
 from equiv.jobs.context import WorkerContext
-from equiv.pairing.adapter import FeedAdapter
-from equiv.pairing.session import PairedRunner
+from equiv.jobs.runtime.loading import open_session
 from equiv.pairing.tolerances import comparison_for, roles_of
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Arrays, Port, Precision, Signature, Step
 from equiv.stream.files import convert
-from equiv.stream.loop import run, starting_from
 from equiv.stream.recording import RecordedSchedule, Recording
 from equiv.workers import begin, counted
 
@@ -150,15 +148,14 @@ def expose(context: WorkerContext, entry: NamedBackend, where: FailingSteps, por
 
 def read_backend(context: WorkerContext, entry: NamedBackend, artifact: Artifact, recording: Recording) -> TapResults:
     begin("run", f"diagnosis: running {entry.name}")
-    session = entry.create().load(artifact.path, artifact.signature)
+    session = open_session(context, entry, artifact.path, artifact.signature)
     session.reset()
     for step in counted(recording):
         types = {name: declared.dtype or step.feed[name].dtype.name for name, declared in session.inputs.items()}
         results = session.run({name: convert(step.feed[name], dtype, "") for name, dtype in types.items()})
     reached = {name: values for name, values in results.items() if values.size != 1 or values.item() != ABSENT}
-    return read(
-        step, {artifact.names.get(name, name): values for name, values in reached.items()}, entry.target.precision
-    )
+    by_tap = {artifact.names.get(name, name): values for name, values in reached.items()}
+    return read(step, by_tap, entry.target.precision, session.execution().arithmetic)
 
 
 def require_python(context: WorkerContext, spec: Model) -> None:
@@ -185,12 +182,9 @@ def _rehearse(
     context: WorkerContext, entry: NamedBackend, where: FailingSteps, feeds: Iterator[Arrays]
 ) -> Iterator[tuple[Arrays, Arrays]]:
     """The steps in PyTorch, by way of the entry's adapter: what the graph is fed, and what the case gets back."""
-    from equiv.diagnose.eager import EagerSession
+    from equiv.export.eager import EagerSession
 
-    names, stream = where.plan.names, where.stream
-    session = EagerSession(_module(context, entry, where), names.signature, context.case.seed)
-    adapter = FeedAdapter(context.case, entry)
-    paired = PairedRunner(session, names, adapter, stream.recording.state)
-    chosen = islice(adapter.in_context(stream, feeds), where.steps.start, where.steps.stop)
-    for _, results in run(paired, starting_from(adapter.own_state(stream), chosen)):
+    session = EagerSession(context, entry, where.plan)
+    chosen = islice(session.adapter.in_context(where.stream, feeds), where.steps.start, where.steps.stop)
+    for results in session.results(where.stream, chosen):
         yield session.last_feed, results

@@ -48,6 +48,8 @@ def _investigate(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedul
         place(run, entry, where, outcome.failing)
     if not explained:
         try_out(run, stream, alternatives(entry))
+    elif run.diagnosis.cause == "precision":  # One of the runtime's shortcuts may be all that is wrong with it.
+        try_out(run, stream, [variation for variation in alternatives(entry) if variation.keeps_artifact])
 
 
 def _first_bad_step(outcome: ComparisonResult) -> int:

@@ -9,8 +9,8 @@ from equiv.compare import ComparisonResult
 from equiv.explore.recordings import SharedRecordings
 from equiv.explore.space import Example
 from equiv.explore.usable import FAILS, NOT_EXPORTED, TOO_TIGHT, TOO_WIDE, DiscardReason, steps_inside_export
-from equiv.jobs.runtime.comparing import Converted
-from equiv.records.errors import StageError
+from equiv.jobs.runtime.loading import Converted
+from equiv.records.errors import CaseError, DeviceError, StageError
 from equiv.records.tolerance import Tolerance
 from equiv.runner import CaseRunner
 from equiv.stream.recording import RecordedSchedule
@@ -88,7 +88,7 @@ class ExampleRunner:
             if outcome.verdict == "mismatch" and self._is_only_rounding(attempt.example, stream):
                 return replace(attempt, obstacle=DiscardReason(0, TOO_TIGHT))
         except StageError as error:
-            if error.stage != "run":  # No other input would fare better.
+            if error.stage != "run" or isinstance(error, DeviceError | CaseError):  # No other input would fare better.
                 raise
             return replace(attempt, error=error, seconds=time.monotonic() - started)
         if outcome.unjudged and not replace(attempt, outcome=outcome).failed:

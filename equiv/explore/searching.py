@@ -20,7 +20,7 @@ from equiv.explore.space import Example, Space, spaces
 from equiv.explore.sweep import sweep
 from equiv.explore.usable import DiscardReason
 from equiv.jobs.reference.recording import record
-from equiv.jobs.runtime.comparing import Converted
+from equiv.jobs.runtime.loading import Converted
 from equiv.records.errors import StageError
 from equiv.runner import CaseRunner
 from equiv.stream.recording import RecordedSchedule

@@ -2,7 +2,8 @@
 
 import pickle
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +14,7 @@ from equiv.case import Case
 from equiv.workers import begin
 
 if TYPE_CHECKING:
+    from equiv.devices import Device
     from equiv.pairing.names import NameMap
     from equiv.reference import TorchReference
     from equiv.reference.flat import FlatModule
@@ -24,6 +26,9 @@ class WorkerContext:
 
     case: Case
     scratch: Path
+    devices: Mapping[str, str] = field(default_factory=dict)
+    """The command that reaches each."""
+    device: "Device | None" = None
     variant: "FlatModule | None" = None
     """The backend's own model, once it is built."""
     session: Session | None = None
@@ -50,12 +55,13 @@ class WorkerContext:
         return self.scratch / uuid4().hex
 
 
-def work(scratch: Path, pickled_case: bytes, pickled_job: bytes) -> Any:
-    """Run a job on this worker's context."""
-    return pickle.loads(pickled_job)(_context(scratch, pickled_case))
+def work(pickled_context: bytes, pickled_job: bytes) -> Any:
+    """Run a job on this worker's context, which is unpickled for the first."""
+    return pickle.loads(pickled_job)(_context(pickled_context))
 
 
 @cache
-def _context(scratch: Path, pickled_case: bytes) -> WorkerContext:
-    tempfile.tempdir = str(scratch)  # So that what a killed converter leaves behind goes with the case.
-    return WorkerContext(pickle.loads(pickled_case), scratch)
+def _context(pickled: bytes) -> WorkerContext:
+    context: WorkerContext = pickle.loads(pickled)
+    tempfile.tempdir = str(context.scratch)  # So that what a killed converter leaves behind goes with the case.
+    return context

@@ -6,6 +6,7 @@ from equiv.backends.named import NamedBackend
 from equiv.case import Case
 from equiv.compare import Comparison, resolve
 from equiv.pairing.names import is_ignored, require_matches
+from equiv.records.arithmetic import Arithmetic
 from equiv.records.errors import suggest
 from equiv.records.results import Role
 from equiv.stream.recording import Recording
@@ -15,14 +16,16 @@ def roles_of(outputs: Iterable[str], state: Iterable[str]) -> dict[str, Role]:
     return {**dict.fromkeys(outputs, "output"), **dict.fromkeys(state, "state")}
 
 
-def comparison_for(case: Case, entry: NamedBackend, roles: Mapping[str, Role], steps: int) -> Comparison:
+def comparison_for(
+    case: Case, entry: NamedBackend, roles: Mapping[str, Role], steps: int, arithmetic: Arithmetic = "ieee"
+) -> Comparison:
     """Of the tensors that this backend does not ignore, each under the tolerance that holds for it there."""
     target = entry.target
     compared = {name: role for name, role in roles.items() if not is_ignored(target, name)}
     if not compared:
         raise case.mistake(("backends", entry.name, "ignore"), "this leaves nothing to compare; ignore less")
     tolerances = resolve(compared, case.tolerance, target.tolerance)
-    return Comparison(compared, tolerances, target.precision, steps, case.valid, case.allow_nan)
+    return Comparison(compared, tolerances, target.precision, steps, case.valid, case.allow_nan, arithmetic)
 
 
 def check_tensor_names(case: Case, entry: NamedBackend, recording: Recording) -> None:

@@ -44,7 +44,7 @@ class Checkers:
         if self._ahead:
             for upcoming in self._upcoming(item):
                 entry = NamedBackend.of(upcoming.parent.case, upcoming.backend)
-                if upcoming not in self._queued and entry.can_run:
+                if upcoming not in self._queued:
                     self._ahead.add(self._checker(upcoming.parent).runner, entry, upcoming.schedule)
                 self._queued.add(upcoming)
         return self._checker(item.parent)
@@ -88,6 +88,7 @@ def settings_for(config: pytest.Config) -> Settings:
         update=config.getoption("equiv_update"),
         timeout=options.number(config, "timeout"),
         cache=_cache(config),
+        devices=options.devices(config),
     )
 
 

@@ -113,7 +113,13 @@ class CaseItem(pytest.Item):
 
     def _for_this_run(self, result: Result, entry: NamedBackend) -> Result:
         """Add what depends on the command line."""
-        result = replace(result, rerun=self.parent.command(f"::{self.name}", searches=self.schedule == EXPLORE))
+        flags = options.flag(self.config, "device") or ()
+        device = [
+            f"--equiv-device={given}" for given in flags if given.partition("=")[0].strip().lower() == result.device
+        ]
+        result = replace(
+            result, rerun=self.parent.command(f"::{self.name}", *device, searches=self.schedule == EXPLORE)
+        )
         is_required = not _words_for(entry).isdisjoint(options.backends(self.config, "require"))
         if result.verdict == "skipped" and is_required:
             message = f"{self.backend} is required, but cannot run here: {result.message}"

@@ -1,6 +1,7 @@
 """Flags, each with an ini key of the same name."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ def add(parser: pytest.Parser) -> None:
     for name, text in _LISTS.items():
         group.addoption(f"--equiv-{name}", action="append", metavar="NAME", help=text)
         parser.addini(_key(name), text, "args")
+    device = "a device, and the command that starts a Python on it (repeatable)"
+    group.addoption("--equiv-device", action="append", metavar="NAME=COMMAND", help=device)
+    parser.addini(_key("device"), device, "linelist")
     for name, text in _SWITCHES.items():
         group.addoption(f"--equiv-{name}", action="store_true", default=None, help=text)
         parser.addini(_key(name), text, "bool", False)
@@ -58,6 +62,22 @@ def value(config: pytest.Config, name: str) -> Any:
 
 def backends(config: pytest.Config, name: str) -> list[str]:
     return [backend.lower() for backend in value(config, name)]
+
+
+def devices(config: pytest.Config) -> dict[str, str]:
+    """A flag adds to the ini file's devices, or replaces the one of its name."""
+    found = {}
+    for given in [*config.getini(_key("device")), *(flag(config, "device") or ())]:
+        name, _, command = (part.strip() for part in given.partition("="))
+        try:
+            is_complete = bool(name and shlex.split(command, posix=os.name != "nt"))
+        except ValueError:
+            is_complete = False
+        if not is_complete:
+            wanted = "NAME=COMMAND with its quotes closed, such as 'pi=ssh pi python3'"
+            raise pytest.UsageError(f"--equiv-device ({_key('device')}) takes {wanted}, not '{given}'")
+        found[name.lower()] = command
+    return found
 
 
 def number(config: pytest.Config, name: str, *, whole: bool = False, least: float = 1e-9) -> Any:
@@ -83,5 +103,6 @@ def validate(config: pytest.Config) -> None:
     number(config, "explore", whole=True, least=1)
     number(config, "seed", whole=True, least=0)
     number(config, "jobs", whole=True, least=1)
+    devices(config)
     number(config, "timeout")
     number(config, "cache-size")

@@ -47,6 +47,10 @@ class Killed(StageError):
     """The system killed a worker, as it does when memory runs out."""
 
 
+class DeviceError(StageError):
+    """A device, or the way to it, failed. That says nothing about the model."""
+
+
 class NotANumber(StageError):
     """The reference yielded NaN, and the case does not allow it."""
 

@@ -119,6 +119,12 @@ class Result:
     platform: str = ""
     """Such as "linux-x86_64-py3.11"."""
     versions: dict[str, str] = field(default_factory=dict)
+    device: str = ""
+    """The one that ran it, if not this machine. `platform` and the runtime's version are then its own."""
+    computed_in: str = ""
+    """What the runtime really computed in, where `precision` is what was asked for."""
+    provider: str = ""
+    """The execution providers or compute units that ran any of the model."""
 
     @property
     def passed(self) -> bool:

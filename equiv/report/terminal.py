@@ -6,7 +6,7 @@ from textwrap import indent
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
 from equiv.report.overview import SEES, UPDATES, Matrix, cell_text, headline, remarks
-from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, item_id, one_line, printable
+from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, item_id, one_line, printable, ran_on
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
 
@@ -24,6 +24,7 @@ def tensor_table(result: Result) -> str:
 
 def evidence(result: Result) -> str:
     lines = findings(result.diagnosis)
+    lines += [("ran on", ran_on(result))] if result.device and result.steps else []
     lines += [("converter", note) for note in result.converter_notes]
     lines += [("warning", warning) for warning in result.warnings]
     lines += [("reproducer", result.reproducer)] if result.reproducer else []

@@ -74,6 +74,14 @@ def outcome(result: Result) -> str:
     return f"error at {result.stage}" if result.verdict == "error" and result.stage else result.verdict
 
 
+def ran_on(result: Result) -> str:
+    precision = result.precision
+    if result.computed_in not in ("", precision):
+        precision += f" (computed in {result.computed_in})"
+    device = result.device and f"the device '{result.device}'"
+    return ", ".join(filter(None, [result.runtime, result.provider, precision, device, result.platform]))
+
+
 def element_cells(element: Element) -> list[str]:
     """Index, expected, actual, error and limit. The two values get as many digits as tell them apart."""
     expected, actual = element.expected, element.actual

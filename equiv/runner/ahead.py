@@ -38,7 +38,7 @@ class WorkAhead:
 
     def _prepare(self, runner: CaseRunner, entry: NamedBackend, schedule: str) -> None:
         with suppress(Exception):  # The item meets the same failure in its turn, and reports it.
-            if machine.free_memory() < self._least_free:
+            if entry.reason_to_skip(runner.settings.devices) or machine.free_memory() < self._least_free:
                 return
             is_checked = schedule in runner.case.schedules and not runner.settings.update
             if is_checked and runner.reference_run(schedule).has_moved:

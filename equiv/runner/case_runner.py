@@ -15,14 +15,15 @@ from equiv import golden
 from equiv.backends.named import NamedBackend
 from equiv.case import Case
 from equiv.compare import ComparisonResult
+from equiv.devices import DeviceFacts
 from equiv.export import converting
 from equiv.export.converting import Conversion, PlannedModel
 from equiv.jobs.context import WorkerContext, work
 from equiv.jobs.reference import goldens, recording, updating
 from equiv.jobs.reference.goldens import ReferenceRun
-from equiv.jobs.runtime import comparing
-from equiv.jobs.runtime.comparing import Converted
-from equiv.records.errors import CaseError, Killed, Stage, StageError
+from equiv.jobs.runtime import comparing, loading
+from equiv.jobs.runtime.loading import Converted
+from equiv.records.errors import CaseError, DeviceError, Killed, Stage, StageError, TimedOut
 from equiv.runner import caching
 from equiv.runner.memo import Memo
 from equiv.runner.scratch import Scratch
@@ -60,8 +61,8 @@ class CaseRunner:
         self.settings = settings
         self.progress = progress
         self.surroundings = Surroundings.current()
-        self._pickled_case = _pickled(case)
         self._scratch = Scratch()
+        self._pickled_context = self._pickled(WorkerContext(case, self._scratch.path, settings.devices))
         self._workers = CaseWorkers(self.surroundings)
         self._memo = Memo()
         self._status = _Status()
@@ -128,6 +129,14 @@ class CaseRunner:
     ) -> ComparisonResult:
         return self.with_runtime(comparing.compare, entry, converted, stream, own_state)
 
+    def device_facts(self, entry: NamedBackend) -> DeviceFacts:
+        """Reach the entry's device. One that does not answer is waited for only once."""
+        try:
+            reach = partial(self.with_runtime, loading.device_facts, entry)
+            return self.once(("device", entry.device, entry.kind), reach)
+        except TimedOut as error:
+            raise DeviceError(error.stage, str(error)) from None
+
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` gives, or raises, the first time that this case asks for `key`."""
         return self._memo.once(key, make, self._keep_waiting)
@@ -165,9 +174,17 @@ class CaseRunner:
         """After wrong results, a runtime's memory is not to be trusted with the next item."""
         self._workers.retire("runtime")
 
+    def _pickled(self, context: WorkerContext) -> bytes:
+        try:
+            return cloudpickle.dumps(context)  # type: ignore[no-any-return]
+        except Exception as error:
+            self._scratch.remove()
+            fix = "give a function that builds the model"
+            raise CaseError(f"the case cannot be sent to a worker ({error}); {fix}") from None
+
     def _send(self, worker: Worker, stage: Stage, job: Callable[[WorkerContext], T]) -> T:
         self._stop_if_closed()
-        call = partial(work, self._scratch.path, self._pickled_case, cloudpickle.dumps(job))
+        call = partial(work, self._pickled_context, cloudpickle.dumps(job))
         try:
             return worker.call(call, stage, self.settings.timeout, self._report)  # type: ignore[no-any-return]
         except Killed:
@@ -228,11 +245,3 @@ class CaseRunner:
         doubt = planned.doubt or made.doubt
         warnings = (f"the cache is off, so this is converted on every run: {doubt}",) if doubt else ()
         return Converted(directory / made.artifact, names, directory, tuple(made.notes), made.seconds, warnings)
-
-
-def _pickled(case: Case) -> bytes:
-    try:
-        return cloudpickle.dumps(case)  # type: ignore[no-any-return]
-    except Exception as error:
-        fix = "give a function that builds the model"
-        raise CaseError(f"the case cannot be sent to a worker ({error}); {fix}") from None

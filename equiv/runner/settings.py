@@ -1,6 +1,7 @@
 """What a run, rather than a case, decides."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from equiv.cache import Cache
@@ -15,3 +16,5 @@ class Settings:
     update: bool = False
     timeout: float = DEFAULT_TIMEOUT
     cache: Cache | None = None
+    devices: Mapping[str, str] = field(default_factory=dict)
+    """From each device's name, in lower case, to the command that reaches it."""

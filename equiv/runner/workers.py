@@ -15,7 +15,7 @@ def converter_imports(entry: NamedBackend) -> Imports:
 
 
 def runtime_imports(entry: NamedBackend) -> Imports:
-    modules = entry.create().runtime_imports()
+    modules = () if entry.device else entry.create().runtime_imports()
     # An adapter usually shares a file with a model.
     base = TORCH_IMPORTS if "torch" in modules or entry.target.adapter else OUR_IMPORTS
     return _with(base, *(module for module in modules if module != "torch"))

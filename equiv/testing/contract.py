@@ -13,7 +13,7 @@ from equiv.backends.registry import backend_class
 from equiv.case import Case
 from equiv.checking import check
 from equiv.jobs.context import WorkerContext
-from equiv.jobs.runtime.comparing import Converted
+from equiv.jobs.runtime.loading import Converted
 from equiv.records.results import Result
 from equiv.runner import CaseRunner, Settings
 from equiv.stream.files import convert

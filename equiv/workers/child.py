@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from equiv.records.errors import CaseError, CaseErrorAtStage, Stage, StageError
 from equiv.usercode import describe
-from equiv.workers.processes import kill_children
+from equiv.workers.processes import end_children
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ def _listen(requests: BinaryIO, messages: "queue.SimpleQueue[Any]") -> None:
         while True:
             messages.put(pickle.load(requests))
     # The parent is gone, however it went, and nothing may outlive it.
-    kill_children(os.getpid())
+    end_children(os.getpid())
     os._exit(0)
 
 

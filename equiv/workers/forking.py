@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
-from equiv.workers.processes import Imports, close_quietly, kill_tree, start_python, tail_of
+from equiv.workers.processes import Imports, close_quietly, end_tree, start_python, tail_of
 
 _templates: dict[Imports, "Template"] = {}
 
@@ -54,7 +54,7 @@ class Child:
     def kill(self) -> None:
         """One that is not forked yet will find its input closed, and exit."""
         if (pid := self.pid) and len(self._numbers) < 2:
-            kill_tree(pid)
+            end_tree(pid)
         self._reports.close()
 
 

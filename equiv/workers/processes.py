@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,8 +21,14 @@ OUR_IMPORTS: Imports = (("equiv.runner",),)
 TORCH_IMPORTS: Imports = (*OUR_IMPORTS, ("equiv.export.program", "equiv.reference.host", "equiv.calibrate"))
 
 TAIL_BYTES = 2000
-# One thread keeps results the same in serial and parallel runs, and parallel runs from fighting over cores.
-DEFAULT_VARIABLES = {"OMP_NUM_THREADS": "1", "TQDM_DISABLE": "1", "PYTHONIOENCODING": "utf-8:replace"}
+GRACE_SECONDS = 3
+DEFAULT_VARIABLES = {
+    # One thread keeps results the same in serial and parallel runs, and parallel runs from fighting over cores.
+    "OMP_NUM_THREADS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONIOENCODING": "utf-8:replace",
+    "TQDM_DISABLE": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -74,17 +81,34 @@ def start_python(module: str, modules: Sequence[str], **streams: Any) -> "subpro
     return subprocess.Popen(command, env=Surroundings.current().environment, **streams)
 
 
-def kill_children(pid: int) -> None:
-    with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+def end_children(pid: int) -> None:
+    _end(_descendants(pid))
 
 
-def kill_tree(pid: int) -> None:
-    kill_children(pid)
+def end_tree(pid: int) -> None:
+    descendants = _descendants(pid)
     with suppress(psutil.Error):
         psutil.Process(pid).kill()
+    _end(descendants)
+
+
+def _descendants(pid: int) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """Ask first, since a device's agent has files to remove."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.terminate()
+    deadline = time.monotonic() + GRACE_SECONDS
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.005)
+            process.kill()
 
 
 def close_quietly(stream: IO[bytes]) -> None:
@@ -105,4 +129,5 @@ def tail_of(log: IO[bytes]) -> str:
     """The end of what a process printed."""
     size = log.seek(0, os.SEEK_END)
     log.seek(max(0, size - TAIL_BYTES))
-    return without_colour(log.read().decode(errors="replace")).strip()
+    text = without_colour(log.read().decode(errors="replace"))
+    return text.replace(">>> ", "", 1).strip()  # That is the one prompt of a device's Python.

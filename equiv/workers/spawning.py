@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 from typing import IO
 
-from equiv.workers.processes import Imports, close_quietly, kill_tree, start_python
+from equiv.workers.processes import Imports, close_quietly, end_tree, start_python
 
 _spares: dict[Imports, "SpawnedProcess"] = {}
 
@@ -25,7 +25,7 @@ class SpawnedProcess:
 
     def kill(self) -> None:
         if self.exit_code() is None:
-            kill_tree(self._process.pid)
+            end_tree(self._process.pid)
         self._process.wait()
         close_quietly(self.requests)
         self.log.close()

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from equiv.workers import child
-from equiv.workers.processes import kill_children
+from equiv.workers.processes import end_children
 
 REAPING_SECONDS = 0.05
 
@@ -37,7 +37,7 @@ def _fork_on_order() -> Sequence[str] | None:
             continue
         order, descriptors, _, _ = socket.recv_fds(orders, 2**16, 4)
         if not order:  # The caller is gone, however it went, and nothing may outlive it.
-            kill_children(os.getpid())
+            end_children(os.getpid())
             os._exit(0)
         *streams, report = descriptors
         if pid := os.fork():

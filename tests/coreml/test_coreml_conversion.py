@@ -12,11 +12,11 @@ from coreml_support import assert_same, ct, in_pytorch, normal, program_of, sess
 from pydantic import ValidationError
 from torch import nn
 
-from equiv.backends.contract import Declared
+from equiv.backends import Declared
 from equiv.backends.coreml import CoreML, CoreMLOptions, CoreMLProgram
-from equiv.backends.coreml.links import Link
-from equiv.backends.coreml.package import Package
 from equiv.records.errors import EquivError
+from equiv.sessions.coreml.links import Link
+from equiv.sessions.coreml.package import Package
 
 
 def mixed(x, count, flags, unused):

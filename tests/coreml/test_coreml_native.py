@@ -1,7 +1,10 @@
 """The adapter to Apple's runtime. Off macOS, all of it runs but coremltools' compiled proxy, which is stood in for."""
 
+import shutil
 import sys
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,8 +24,8 @@ from coreml_support import (
 
 from equiv.backends.coreml import CoreML, CoreMLProgram
 from equiv.backends.coreml.mil import Interpreter
-from equiv.backends.coreml.package import Package
 from equiv.records.errors import EquivError
+from equiv.sessions.coreml.package import Package
 
 
 def accepted(value):
@@ -50,10 +53,26 @@ class ModelProxy:
         self.interpreter = Interpreter(self.package.function())
 
     @staticmethod
-    def maximum_supported_specification_version():
-        return ct.target.iOS18
+    def compileModel(path):
+        return shutil.copytree(path, tempfile.mkdtemp(), dirs_exist_ok=True)
+
+    @staticmethod
+    def get_compute_plan(path, compute_units):
+        """Of two operators and a constant. As on a Mac, the Neural Engine takes only float16."""
+        is_half = "fp16" in str(Package.read(Path(path)).function())
+        second = "MLNeuralEngineComputeDevice" if is_half and compute_units != "CPU_AND_GPU" else "MLCPUComputeDevice"
+        devices = [object.__new__(getattr(ct.models.compute_device, kind)) for kind in ("MLCPUComputeDevice", second)]
+        plans = ct.models.compute_plan
+        usages = [None, *(plans.MLComputePlanDeviceUsage(device, [device]) for device in devices)]
+        function = plans.MLModelStructureProgramFunction([], plans.MLModelStructureProgramBlock([], [0, 1, 2], []))
+        structure = plans.MLModelStructure(None, plans.MLModelStructureProgram({"main": function}), None)
+        usage_of = usages.__getitem__
+        return plans.MLComputePlan(
+            SimpleNamespace(model_structure=structure, get_compute_device_usage_for_mlprogram_operation=usage_of)
+        )
 
     def predict(self, inputs, state):
+        self.fed = inputs
         state = {} if state is None else state
         tensors = {name: self.tensor(self.package.inputs[name].colours, value) for name, value in inputs.items()}
         outputs, after = self.interpreter.predict(tensors, state)
@@ -70,9 +89,11 @@ class ModelProxy:
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(ct.models.model, "_MLModelProxy", ModelProxy)
-    monkeypatch.setattr(ct.models.model, "_is_macos", lambda: True)
-    monkeypatch.setattr(ct.models.model, "_macos_version", lambda: (15, 0))
+    monkeypatch.setitem(sys.modules, "coremltools.libcoremlpython", SimpleNamespace(_MLModelProxy=ModelProxy))
+    for module in (ct.models._compiled_model, ct.models.compute_plan):
+        monkeypatch.setattr(module, "_MLModelProxy", ModelProxy)
+    for module in (ct.models._compiled_model, ct.models.utils):
+        monkeypatch.setattr(module, "_macos_version", lambda: (15, 0))
 
 
 @pytest.fixture
@@ -109,10 +130,33 @@ def test_state_is_written_before_the_call_and_read_after(tmp_path):
 
 
 @pytest.mark.usefixtures("stand_in")
-@pytest.mark.parametrize(("options", "units"), [({}, "CPU_ONLY"), ({"compute_units": "Cpu_And_NE"}, "CPU_AND_NE")])
-def test_compute_units_reach_the_runtime(options, units, tmp_path):
-    session = session_of(negation(), tmp_path, backend=CoreML, **options)
-    assert session.engine.model.__proxy__.compute_units == units
+@pytest.mark.parametrize(
+    ("options", "units", "used"),
+    [({}, "CPU_ONLY", "CPU"), ({"compute_units": "Cpu_And_NE"}, "CPU_AND_NE", "CPU and Neural Engine")],
+)
+def test_compute_units_reach_the_runtime_and_the_result_says_which_ran(options, units, used, tmp_path):
+    session = session_of(negation(), tmp_path, "float16", CoreML, **options)
+    assert (session.engine.model._proxy.compute_units, session.execution().provider) == (units, used)
+
+
+@pytest.mark.usefixtures("stand_in")
+@pytest.mark.parametrize(
+    ("precision", "units", "said"),
+    [("float32", "cpu_and_ne", "never runs float32"), ("float16", "cpu_and_gpu", "gives the GPU no operator")],
+)
+def test_an_accelerator_that_runs_nothing_is_an_error(precision, units, said, tmp_path):
+    with pytest.raises(EquivError, match=said):
+        session_of(negation(), tmp_path, precision, CoreML, compute_units=units)
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_an_inputs_buffer_outlives_the_call(tmp_path):
+    session = session_of(negation(), tmp_path, backend=CoreML)
+    first = session.run({"x": np.float32([1, 2])})
+    (buffer,) = session.engine.model._proxy.fed.values()
+    session.run({"x": np.float32([3, 4])})
+    assert [fed is buffer for fed in session.engine.model._proxy.fed.values()] == [True]
+    assert [values.tolist() for values in first.values()] == [[-1, -2]]
 
 
 @pytest.mark.usefixtures("stand_in")
@@ -121,14 +165,8 @@ def test_a_model_that_does_not_compile_fails_at_load(tmp_path, monkeypatch):
         raise RuntimeError("Error compiling model")
 
     monkeypatch.setattr(ModelProxy, "__init__", refuse)
-    with pytest.raises(EquivError, match=r"Core ML cannot load .*Error compiling model"):
+    with pytest.raises(EquivError, match=r"Core ML cannot load .*Error compiling model\n.*lower 'deployment_target'"):
         session_of(negation(), tmp_path, backend=CoreML)
-
-
-@pytest.mark.usefixtures("stand_in")
-def test_a_model_too_new_for_the_system_fails_at_load(tmp_path):
-    with pytest.raises(EquivError, match="lower 'deployment_target'"):
-        session_of(negation(), tmp_path, backend=CoreML, deployment_target="iOS26")
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ import torch
 from coreml_support import Flat, ct, in_pytorch, mb, normal, ready_made, save, save_accumulator, save_mil
 from torch import nn
 
-from equiv.backends.contract import Declared
-from equiv.backends.coreml.package import Package
+from equiv.backends import Declared
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Port, Signature
+from equiv.sessions.coreml.package import Package
 
 optimize = ct.optimize.coreml
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from equiv.backends.contract import Backend, Program, Session
-from equiv.backends.coreml.toolchain import import_quietly
+from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Signature
+from equiv.sessions import Execution, Session
+from equiv.sessions.coreml.toolchain import import_quietly
 
 DeploymentTarget = Literal[
     "ios15", "ios16", "ios17", "ios18", "ios26", "macos12", "macos13", "macos14", "macos15", "macos26"
@@ -32,6 +33,12 @@ class Converter(Backend[CoreMLOptions]):
     install = "pip install coremltools 'numpy<2.4' (the extra `pytest-equiv[coreml]`)"
     precisions = ("float32", "float16")
     unoptimized = {"optimize": False}  # noqa: RUF012
+
+    @classmethod
+    def missing_packages(cls) -> str | None:
+        if sys.platform == "win32":
+            return "coremltools cannot write or read an ML program on Windows"
+        return super().missing_packages()
 
     def conversion_key(self) -> object:
         return self.options.deployment_target, self.options.optimize, self.precision
@@ -62,28 +69,24 @@ class CoreML(Converter):
 
     def load(self, artifact: Path, signature: Signature) -> Session:
         import_quietly()
-        from equiv.backends.coreml.native import Native
-        from equiv.backends.coreml.package import Package
-        from equiv.backends.coreml.session import PackageSession
+        from equiv.sessions.coreml.native import open_session
 
-        package = Package.read(artifact)
-        return PackageSession(package, Native(package, self.options.compute_units), signature)
+        return open_session(artifact, signature, self.precision, self.options.compute_units)
+
+    def portable_session(self, artifact: Path) -> PortableSession:
+        files = sorted(path for path in (artifact, *artifact.rglob("*")) if path.is_file())
+        settings = {"precision": self.precision, "compute_units": self.options.compute_units}
+        return PortableSession("equiv.sessions.coreml.native", settings, files)
 
 
 class CoreMLProgram(Converter):
     runtime = "an interpreter of the Core ML program, not Apple's runtime"
 
-    @classmethod
-    def unavailable(cls) -> str | None:
-        if sys.platform == "win32":
-            return "coremltools cannot write or read an ML program on Windows"
-        return super().unavailable()
-
     def load(self, artifact: Path, signature: Signature) -> Session:
         import_quietly()
         from equiv.backends.coreml.mil import Interpreter
-        from equiv.backends.coreml.package import Package
-        from equiv.backends.coreml.session import PackageSession
+        from equiv.sessions.coreml.package import Package
+        from equiv.sessions.coreml.session import PackageSession
 
         package = Package.read(artifact)
-        return PackageSession(package, Interpreter(package.function()), signature)
+        return PackageSession(package, Interpreter(package.function()), signature, Execution(self.precision, "CPU"))

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from equiv.backends.contract import Program
-from equiv.backends.coreml.links import METADATA_KEY, Link, Links
-from equiv.backends.coreml.toolchain import converter_messages
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Port, Precision
+from equiv.sessions.coreml.links import METADATA_KEY, Link, Links
+from equiv.sessions.coreml.toolchain import converter_messages
 
 MAX_RANK = 5
 
@@ -70,7 +70,7 @@ def convert(program: Program, path: Path, precision: Precision, target: str, opt
         )
     description = model.get_spec().description
     links = Links(inputs=link(signature.inputs, description.input), outputs=link(signature.outputs, description.output))
-    model.user_defined_metadata[METADATA_KEY] = links.model_dump_json()
+    model.user_defined_metadata[METADATA_KEY] = links.to_json()
     model.save(str(path))
     # coremltools would keep its temporary copy until the worker exits, and for ever if the worker is killed.
     shutil.rmtree(model.package_path)

@@ -1,17 +1,21 @@
 """ncnn, converted by the pnnx binary."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from equiv.backends.contract import Backend, Program, Session
+from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.cache import file_digest
-from equiv.case.fields import Code, FilePath, Size, TensorName
+from equiv.case.fields import Code, FilePath, Size, Symbol, TensorName
 from equiv.case.schema import OneOrMore
+from equiv.records.errors import CaseError
 from equiv.records.spec import Spec
 from equiv.records.tensors import Signature
+from equiv.sessions import Session
+from equiv.sessions.ncnn.graph import script_beside
+from equiv.usercode import resolve
 
 
 class NcnnOptions(Spec):
@@ -41,6 +45,11 @@ class Ncnn(Backend[NcnnOptions]):
         files = [file_digest(path) for path in named if path.is_file()]
         return binary, self.options.pnnx_args, files, self.precision == "float16"
 
+    def alternatives(self) -> Sequence[Mapping[str, Any]]:
+        # Both trade exactness for speed, and in float16 they lose more than rounding does.
+        shortcuts = ("use_winograd_convolution", "use_fp16_arithmetic") if self.precision == "float16" else ()
+        return [{"options": {**self.options.options, name: False}} for name in shortcuts]
+
     def convert(self, program: Program, directory: Path) -> Path:
         from equiv.backends.ncnn import pnnx
 
@@ -48,8 +57,32 @@ class Ncnn(Backend[NcnnOptions]):
         return pnnx.convert(program, directory, self.options.pnnx, arguments)
 
     def load(self, artifact: Path, signature: Signature) -> Session:
-        from equiv.backends.ncnn.session import NcnnSession
+        from equiv.sessions.ncnn.session import NcnnSession
 
+        register = resolve(self.options.layers) if self.options.layers else None
+        return NcnnSession(artifact, signature, self._net_options(), register, self.options.batch_axes)
+
+    def portable_session(self, artifact: Path) -> PortableSession:
+        param = artifact.with_suffix(".param")
+        files = [path for path in (param, param.with_suffix(".bin"), script_beside(param)) if path.is_file()]
+        layers = self.options.layers
+        if callable(layers):
+            raise CaseError("a function cannot be sent to a device; give 'layers' as 'file.py:name'")
+        sources: list[Path] = []
+        if layers and isinstance(layers.source, Path):
+            sources.append(layers.source)
+            layers = Symbol(layers.source.stem, layers.name)
+        settings = {
+            "options": self._net_options(),
+            "layers": layers and str(layers),
+            "batch_axes": self.options.batch_axes,
+        }
+        return PortableSession("equiv.sessions.ncnn.session", settings, files, sources)
+
+    def has_float32_parts(self, artifact: Path) -> bool:
+        return False  # Its precision is an option of the runtime, and holds for every layer.
+
+    def _net_options(self) -> dict[str, bool | int]:
         half, brain = self.precision == "float16", self.precision == "bfloat16"
         settings = {
             "num_threads": self.threads,
@@ -58,5 +91,4 @@ class Ncnn(Backend[NcnnOptions]):
             "use_fp16_arithmetic": half,
             "use_bf16_storage": brain,
         }
-        settings |= {name.lower(): value for name, value in self.options.options.items()}
-        return NcnnSession(artifact, signature, settings, self.options.layers, self.options.batch_axes)
+        return settings | {name.lower(): value for name, value in self.options.options.items()}

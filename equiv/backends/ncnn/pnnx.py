@@ -15,8 +15,8 @@ import torch
 from torch import nn
 
 from equiv.backends.contract import Program
-from equiv.backends.ncnn.graph import batch_axes
 from equiv.records.errors import EquivError
+from equiv.sessions.ncnn.graph import batch_axes
 from equiv.workers import ending
 
 PARAM, WEIGHTS, SCRIPT = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"

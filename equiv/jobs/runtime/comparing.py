@@ -1,41 +1,27 @@
 """Running a converted model through a recording."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
-from equiv.backends import Session
 from equiv.backends.named import NamedBackend
 from equiv.case import Target
 from equiv.compare import ComparisonResult
 from equiv.jobs.context import WorkerContext
+from equiv.jobs.runtime.loading import Converted, kept_session
 from equiv.pairing.adapter import FeedAdapter
-from equiv.pairing.names import NameMap, is_ignored
+from equiv.pairing.names import is_ignored
 from equiv.pairing.session import PairedRunner
 from equiv.pairing.tolerances import comparison_for, roles_of
-from equiv.records.errors import CaseError, EquivError, StageError
+from equiv.records.errors import CaseError, DeviceError, EquivError, StageError
 from equiv.records.results import TensorResult
 from equiv.records.tensors import Arrays, Step, next_name
 from equiv.stream.loop import run, starting_from
-from equiv.stream.recording import RecordedSchedule, Recording
+from equiv.stream.recording import RecordedSchedule
 from equiv.usercode import describe
 from equiv.workers import begin, counted
-
-
-@dataclass(frozen=True)
-class Converted:
-    """A model that a runtime can load, be it converted here or ready-made."""
-
-    artifact: Path
-    names: NameMap
-    folder: Path | None = None
-    """Holds all that the conversion wrote, and nothing else. A ready-made model has none."""
-    notes: tuple[str, ...] = ()
-    seconds: float = 0.0
-    """How long the conversion took when it was made."""
-    warnings: tuple[str, ...] = ()
 
 
 def compare(
@@ -44,53 +30,46 @@ def compare(
     """Hold the backend against the recording. With `own_state` off, every step starts from the reference's state."""
     recording = stream.recording
     adapter = FeedAdapter(context.case, entry)
-    paired = PairedRunner(*_load(context, entry, converted, recording), adapter, recording.state)
-    roles = roles_of(recording.outputs, recording.state)
-    comparison = comparison_for(context.case, entry, roles, recording.steps)
+    session, names = kept_session(context, entry, converted)
+    names.check(context.case, entry, session, [*recording.outputs, *recording.state])
+    paired = PairedRunner(session, names, adapter, recording.state)
     feeds = adapter.in_context(stream, recording.feeds() if own_state else recording.calls())
-    actual = run(paired, starting_from(adapter.own_state(stream), feeds))
 
-    begin("run", f"running {entry.name}")
-    unpaired = ComparisonResult()
-    for number, step in enumerate(counted(recording)):
-        try:
-            _, results = next(actual)
-        except Exception as error:
-            failure = f"at step {number}: {describe(error)}"
-            so_far = ComparisonResult.of(comparison, f"It then failed {failure}") + unpaired
-            if number and so_far.verdict == "mismatch":
-                return so_far
-            if isinstance(error, StageError | CaseError):
-                raise
-            raise EquivError(failure) from error
-        comparison.add(step, results)
-        if number == 0:
-            unpaired = _unpaired(entry, roles, paired.state, results)
-        if lost := _lost_state(entry.target, paired.state, step, results):
-            remark = f"The stream stopped after step {number}, as '{lost}' cannot be fed back."
-            return ComparisonResult.of(comparison, remark) + unpaired
+    begin("run", f"running {entry.name}" + (f" on the device '{entry.device}'" if entry.device else ""))
+    actual = _results(paired, starting_from(adapter.own_state(stream), feeds))
+    first = next(actual)  # Only a step shows which kernels a runtime has chosen, and so which floors apply.
+    roles = roles_of(recording.outputs, recording.state)
+    comparison = comparison_for(context.case, entry, roles, recording.steps, session.execution().arithmetic)
+    unpaired = _unpaired(entry, roles, paired.state, first)
+    try:
+        for number, (step, results) in enumerate(zip(counted(recording), chain([first], actual), strict=False)):
+            comparison.add(step, results)
+            if lost := _lost_state(entry.target, paired.state, step, results):
+                remark = f"The stream stopped after step {number}, as '{lost}' cannot be fed back."
+                return ComparisonResult.of(comparison, remark) + unpaired
+    except CaseError:
+        raise
+    except EquivError as error:
+        so_far = ComparisonResult.of(comparison, f"It then failed {error}") + unpaired
+        if so_far.verdict == "mismatch":
+            return so_far
+        raise
     return ComparisonResult.of(comparison) + unpaired
 
 
-def _load(
-    context: WorkerContext, entry: NamedBackend, converted: Converted, recording: Recording
-) -> tuple[Session, NameMap]:
-    """The session stays loaded from one schedule to the next."""
-    begin("load", f"loading the model in {entry.name}")
-    if not converted.artifact.exists():
-        keys = ("backends", entry.name, "artifact")
-        raise context.case.mistake(keys, f"there is no {converted.artifact}; paths are relative to the case file")
-    key = converted.artifact, entry.target.precision, entry.target.options
-    if context.session is None or context.names is None or context.session_key != key:
-        context.session = None  # Models are large, so the last goes before the next comes.
-        session = entry.create().load(converted.artifact, converted.names.signature)
-        context.names = converted.names.fitted(context.case, entry, session)
-        if context.names.signature != converted.names.signature:  # A session restores ranks and types by name.
-            del session
-            session = entry.create().load(converted.artifact, context.names.signature)
-        context.session, context.session_key = session, key
-    context.names.check(context.case, entry, context.session, [*recording.outputs, *recording.state])
-    return context.session, context.names
+def _results(paired: PairedRunner, feeds: Iterable[Arrays]) -> Iterator[Arrays]:
+    """Of each step. A failure says at which it came."""
+    number = 0
+    try:
+        for _, results in run(paired, feeds):
+            yield results
+            number += 1
+    except DeviceError as error:
+        raise DeviceError(error.stage, f"at step {number}: {error}") from None
+    except (StageError, CaseError):
+        raise
+    except Exception as error:
+        raise EquivError(f"at step {number}: {describe(error)}") from error
 
 
 def _lost_state(target: Target, state: Collection[str], step: Step, results: Arrays) -> str | None:

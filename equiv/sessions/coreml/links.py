@@ -1,9 +1,9 @@
 """How the tensors of a signature map to a Core ML model's, whose names, types and ranks are more limited."""
 
-from typing import Self
+import json
+from dataclasses import asdict, dataclass
 
 import numpy as np
-from pydantic import BaseModel
 
 from equiv.records.tensors import Array, Port
 
@@ -11,7 +11,8 @@ METADATA_KEY = "equiv.links"
 """Where a converted model keeps its `Links`. A ready-made one has none."""
 
 
-class Link(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class Link:
     name: str
     feature: str
     """The name in the Core ML model."""
@@ -19,7 +20,7 @@ class Link(BaseModel, frozen=True):
     is_scalar: bool = False
 
     @classmethod
-    def of(cls, port: Port, feature: str) -> Self:
+    def of(cls, port: Port, feature: str) -> "Link":
         return cls(name=port.name, feature=feature, dtype=port.dtype, is_scalar=not port.shape)
 
     def restore(self, value: Array) -> Array:
@@ -33,6 +34,15 @@ class Link(BaseModel, frozen=True):
         return cast if np.array_equal(cast, value, equal_nan=True) else value.copy()
 
 
-class Links(BaseModel, frozen=True):
+@dataclass(frozen=True)
+class Links:
     inputs: tuple[Link, ...]
     outputs: tuple[Link, ...]
+
+    @classmethod
+    def from_json(cls, text: str) -> "Links":
+        sides = json.loads(text)
+        return cls(*(tuple(Link(**link) for link in sides[side]) for side in ("inputs", "outputs")))
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))

@@ -1,7 +1,9 @@
 """Running an ncnn net. The binding checks neither shapes nor types, and reports failure by return codes."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import chdir
+from functools import reduce
+from importlib import import_module
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -9,13 +11,11 @@ from typing import Any
 import ncnn
 import numpy as np
 
-from equiv.backends.contract import Declared, Session
-from equiv.backends.ncnn import graph
-from equiv.backends.ncnn.graph import NO_BATCH
-from equiv.case.fields import Symbol
 from equiv.records.errors import CaseError, EquivError, suggest
 from equiv.records.tensors import Array, Arrays, Port, Signature, next_name
-from equiv.usercode import resolve
+from equiv.sessions.contract import MIXED, Declared, Execution, Session, is_arm
+from equiv.sessions.ncnn import graph
+from equiv.sessions.ncnn.graph import NO_BATCH
 
 
 class NcnnSession(Session):
@@ -24,7 +24,7 @@ class NcnnSession(Session):
         artifact: Path,
         signature: Signature,
         settings: Mapping[str, object],
-        register: Symbol | Callable[..., Any] | None,
+        register: Callable[..., Any] | None,
         stated_axes: Mapping[str, int | None],
     ) -> None:
         param = artifact.with_suffix(".param")
@@ -37,7 +37,7 @@ class NcnnSession(Session):
         self.inputs = {name: Declared("int32" if b in self._integers else "float32") for name, b in self._in.items()}
         self.outputs = list(self._out)
 
-        listed = graph.batch_axes(param.with_name(param.stem.removesuffix(".ncnn") + "_ncnn.py"))
+        listed = graph.batch_axes(graph.script_beside(param))
         for name in stated_axes.keys() - {*self._in, *self._out}:
             raise CaseError(f"batch_axes: there is no tensor '{name}'. {suggest(name, [*self._in, *self._out])}")
         stated = {name: NO_BATCH if axis is None else axis for name, axis in stated_axes.items()}
@@ -71,6 +71,15 @@ class NcnnSession(Session):
                 results[name] = self._read(name, mat)
         return results
 
+    def execution(self) -> Execution:
+        options = self._net.opt
+        if options.use_vulkan_compute:
+            return Execution(MIXED if options.use_fp16_storage else "float32", "Vulkan")
+        computed_in = "bfloat16" if options.use_bf16_storage else "float32"
+        if options.use_fp16_storage and ncnn.cpu_support_arm_asimdhp():  # Other CPUs only round some weights.
+            computed_in = "float16" if options.use_fp16_arithmetic else MIXED
+        return Execution(computed_in, "CPU", "arm" if is_arm() else "ieee")
+
     def _read(self, name: str, mat: Any) -> Array:
         port, axis = self._ports.get(name), self._out_axes[name]
         if axis == NO_BATCH and port and (mat.n > 1 or mat.dims < len(port.shape)):
@@ -87,8 +96,21 @@ class NcnnSession(Session):
         return _as_port(values, port) if port else values
 
 
+def open_session(
+    artifact: Path,
+    signature: Signature,
+    options: Mapping[str, object],
+    layers: str | None,
+    batch_axes: Mapping[str, int | None],
+) -> NcnnSession:
+    """On a device, where `layers` is "module:function"."""
+    module, _, name = (layers or "").partition(":")
+    register: Any = reduce(getattr, name.split("."), import_module(module)) if layers else None
+    return NcnnSession(artifact, signature, options, register, batch_axes)
+
+
 def _load(
-    param: Path, layers: list[graph.Layer], settings: Mapping[str, object], register: Symbol | Callable[..., Any] | None
+    param: Path, layers: list[graph.Layer], settings: Mapping[str, object], register: Callable[..., Any] | None
 ) -> Any:
     net = ncnn.Net()
     known = [name for name in dir(net.opt) if not name.startswith("_")]
@@ -99,20 +121,29 @@ def _load(
     if net.opt.use_vulkan_compute and not ncnn.get_gpu_count():
         raise EquivError("options: 'use_vulkan_compute' is set, and there is no Vulkan device")
     if register:
-        resolve(register)(net)
-    weights = param.with_suffix(".bin")
-    with chdir(param.parent):  # On Windows, ncnn cannot open every path that Python can.
-        if net.load_param(param.name):
-            unknown = sorted({layer.kind for layer in layers if ncnn.layer_to_index(layer.kind) == -1})
-            fix = (
-                f"it has no layer for {', '.join(unknown)}; rewrite these, or add 'layers'"
-                if unknown
-                else "it is damaged"
-            )
-            raise EquivError(f"ncnn cannot load {param.name}: {fix}")
-        if not weights.is_file() or net.load_model(weights.name):
-            raise EquivError(f"ncnn cannot load the weights, {weights}; the file is missing or is another model's")
+        register(net)
+    wants_vulkan = net.opt.use_vulkan_compute
+    earlier = Path.cwd()
+    os.chdir(param.parent)  # On Windows, ncnn cannot open every path that Python can.
+    try:
+        _load_files(net, param, layers)
+    finally:
+        os.chdir(earlier)
+    if wants_vulkan and not net.opt.use_vulkan_compute:
+        raise EquivError("options: 'use_vulkan_compute' is set, and ncnn turned it off while loading this model")
     return net
+
+
+def _load_files(net: Any, param: Path, layers: list[graph.Layer]) -> None:
+    if net.load_param(param.name):
+        unknown = sorted({layer.kind for layer in layers if ncnn.layer_to_index(layer.kind) == -1})
+        if not unknown:
+            raise EquivError(f"ncnn cannot load {param.name}: it is damaged")
+        fix = "rewrite these, or add 'layers'"
+        raise EquivError(f"ncnn cannot load {param.name}: it has no layer for {', '.join(unknown)}; {fix}")
+    weights = param.with_suffix(".bin")
+    if not weights.is_file() or net.load_model(weights.name):
+        raise EquivError(f"ncnn cannot load the weights, {weights}; the file is missing or is another model's")
 
 
 def _pair(ports: Sequence[Port], blobs: list[str]) -> dict[str, str]:

@@ -39,14 +39,16 @@ def captured_log() -> Iterator[list[logging.LogRecord]]:
 
 def import_quietly() -> None:
     """Off macOS the import reports each of Apple's libraries as missing."""
-    with captured_log(), warnings.catch_warnings(action="ignore"):
+    with captured_log(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         import_module("coremltools")
 
 
 @contextmanager
 def converter_messages() -> Iterator[None]:
     """Warn once of each thing that the converter says about a model, and give its failures their place."""
-    with captured_log() as records, warnings.catch_warnings(record=True, action="always") as caught:
+    with captured_log() as records, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         warnings.simplefilter("ignore", DeprecationWarning)
         warnings.simplefilter("ignore", ResourceWarning)
         try:

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
-from equiv.backends.contract import Declared, Session
-from equiv.backends.coreml.features import Feature
-from equiv.backends.coreml.links import Link, Links
-from equiv.backends.coreml.package import Package
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Arrays, Signature, next_name
+from equiv.sessions.contract import Declared, Execution, Session
+from equiv.sessions.coreml.features import Feature
+from equiv.sessions.coreml.links import Link, Links
+from equiv.sessions.coreml.package import Package
 
 
 class Engine(Protocol):
@@ -21,7 +21,8 @@ class Engine(Protocol):
 class PackageSession(Session):
     """Shows a state object `h` as an input `h` and an output `next_h`, so nothing is kept between calls."""
 
-    def __init__(self, package: Package, engine: Engine, signature: Signature) -> None:
+    def __init__(self, package: Package, engine: Engine, signature: Signature, execution: Execution) -> None:
+        self._execution = execution
         self.package = package
         self.engine = engine
         self.features = package.inputs | package.state
@@ -31,6 +32,9 @@ class PackageSession(Session):
             for link in self.links.inputs
         }
         self.outputs = [link.name for link in self.links.outputs]
+
+    def execution(self) -> Execution:
+        return self._execution
 
     def run(self, feed: Arrays) -> Arrays:
         inputs = {

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Feature:
     """The colour space of an image. Its tensor is [1, channels, height, width], and RGB whatever this says."""
 
     @classmethod
-    def read(cls, description: Any) -> Self:
+    def read(cls, description: Any) -> "Feature":
         kind = description.type.WhichOneof("Type")
         if kind == "imageType":
             image = description.type.imageType

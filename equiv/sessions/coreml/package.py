@@ -3,16 +3,16 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import coremltools as ct
 from coremltools.converters.mil.frontend.milproto.load import load
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
-from equiv.backends.coreml.features import Feature, not_a_tensor
-from equiv.backends.coreml.links import METADATA_KEY, Links
-from equiv.backends.coreml.toolchain import captured_log
 from equiv.records.errors import EquivError
+from equiv.sessions.coreml.features import Feature, not_a_tensor
+from equiv.sessions.coreml.links import METADATA_KEY, Links
+from equiv.sessions.coreml.toolchain import captured_log
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Package:
     state: dict[str, Feature]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path) -> "Package":
         try:
             file = spec_file(path) if path.is_dir() else path
             spec = ct.proto.Model_pb2.Model.FromString(file.read_bytes())
@@ -47,7 +47,7 @@ class Package:
     @property
     def links(self) -> Links | None:
         text = self.spec.description.metadata.userDefined.get(METADATA_KEY)
-        return Links.model_validate_json(text) if text else None
+        return Links.from_json(text) if text else None
 
     def function(self) -> Any:
         """The function that `predict` would run, as coremltools' objects."""

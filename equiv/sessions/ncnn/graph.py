@@ -29,6 +29,10 @@ def read_layers(param: Path) -> list[Layer]:
     return layers
 
 
+def script_beside(param: Path) -> Path:
+    return param.with_name(param.stem.removesuffix(".ncnn") + "_ncnn.py")
+
+
 def batch_axes(script: Path) -> dict[str, int]:
     """From the script that pnnx writes beside the model, which is read as text and never run."""
     text = script.read_text(encoding="utf-8", errors="replace") if script.is_file() else ""

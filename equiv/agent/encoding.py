@@ -1,0 +1,49 @@
+"""Tensors and signatures as they stand in messages."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from equiv.agent.wire import Header
+from equiv.records.tensors import Arrays, Port, Signature
+
+
+def pack(tensors: Arrays) -> tuple[list[Header], bytes]:
+    """A description of each, and their elements one after another: in C order, and little-endian."""
+    described = [{"name": name, "dtype": x.dtype.name, "shape": x.shape} for name, x in tensors.items()]
+    return described, b"".join(x.astype(_element_type(x.dtype.name), copy=False).tobytes() for x in tensors.values())
+
+
+def unpack(described: Sequence[Mapping[str, Any]], payload: bytes) -> Arrays:
+    """Raises `ValueError` unless the descriptions account for exactly these bytes."""
+    tensors, offset = {}, 0
+    for tensor in described:
+        dtype, shape = _element_type(tensor["dtype"]), tensor["shape"]
+        elements = np.frombuffer(payload, dtype, math.prod(shape), offset)
+        tensors[str(tensor["name"])] = elements.reshape(shape).astype(dtype.name)
+        offset += elements.nbytes
+    if offset != len(payload):
+        raise ValueError(f"the tensors take {offset} bytes, and {len(payload)} came")
+    return tensors
+
+
+def _element_type(name: str) -> "np.dtype[Any]":
+    dtype = np.dtype(name)
+    if dtype.kind not in "biufc":
+        raise ValueError(f"only numbers can be sent, not {name}")
+    return dtype.newbyteorder("<")
+
+
+def describe_signature(signature: Signature) -> Header:
+    return asdict(signature)
+
+
+def read_signature(described: Header) -> Signature:
+    def port(fields: Header) -> Port:
+        dynamic = {int(axis): (least, greatest) for axis, (least, greatest) in fields["dynamic"].items()}
+        return Port(**{**fields, "shape": tuple(fields["shape"]), "dynamic": dynamic})
+
+    return Signature(tuple(map(port, described["inputs"])), tuple(map(port, described["outputs"])))

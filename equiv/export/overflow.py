@@ -1,0 +1,125 @@
+"""Whether a model would overflow float16, for runtimes that are asked for it and compute in float32."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from traceback import walk_stack
+from typing import Any
+
+import numpy as np
+import torch
+
+from equiv.backends.named import NamedBackend
+from equiv.case import relative_name
+from equiv.compare import ComparisonResult
+from equiv.compare.masks import MASK
+from equiv.export.eager import EagerSession
+from equiv.export.plan import ExportPlan
+from equiv.jobs.context import WorkerContext
+from equiv.pairing.tolerances import comparison_for, roles_of
+from equiv.records.tensors import Arrays
+from equiv.stream.recording import RecordedSchedule
+from equiv.torch_internals import DispatchMode, OpOverload, optimized_execution, pytree
+from equiv.usercode.origins import is_ours
+from equiv.workers import begin, counted
+
+OVERFLOWS_AT = 65520.0
+"""The least number that float16 rounds to infinity."""
+MOST_PLACES = 3
+TORCH_FOLDER = str(Path(torch.__file__).parent)
+
+
+def harmful_overflows(
+    context: WorkerContext, entry: NamedBackend, plan: ExportPlan, stream: RecordedSchedule
+) -> list[str]:
+    """Run the stream with infinity for whatever float16 cannot hold. If that changes a result, say where it arose.
+
+    An overflow that changes none, such as that of `exp` inside a hand-written sigmoid, does no harm on a device.
+    """
+    recording = stream.recording
+    session = _OverflowingSession(context, entry, plan)
+    begin("run", "looking for values that float16 cannot hold")
+    comparison = comparison_for(context.case, entry, roles_of(recording.outputs, recording.state), recording.steps)
+    actual = session.results(stream, session.adapter.in_context(stream, recording.feeds()))
+    try:
+        for step, results in zip(counted(recording), actual, strict=True):
+            comparison.add(step, results)
+    except Exception:
+        if not session.places:
+            raise
+    else:
+        if ComparisonResult.of(comparison).verdict != "mismatch":
+            return []
+    return list(session.places.values())[:MOST_PLACES]
+
+
+class _OverflowingSession(EagerSession):
+    def __init__(self, context: WorkerContext, entry: NamedBackend, plan: ExportPlan) -> None:
+        super().__init__(context, entry, plan)
+        self.places: dict[str, str] = {}
+        """A sentence for each place, in the order in which they first overflow."""
+        self._root = context.case.root
+        self._paths = {id(part): path for path, part in self.module.model.named_modules()}
+        self._step = 0
+
+    def run(self, feed: Arrays) -> Arrays:
+        rounded = {name: self._input(name, values) for name, values in feed.items()}
+        # Inference mode shows whole operators, such as a layer norm, whose inside runtimes keep in float32.
+        with torch.inference_mode(), optimized_execution(False), _Overflowing(self):
+            results = super().run(rounded)
+        self._step += 1
+        return results
+
+    def _input(self, name: str, values: Any) -> Any:
+        tensor = torch.from_numpy(np.array(values))
+        if peak := _overflow(tensor):
+            self._note(f"the input '{name}'", peak)
+        return tensor.numpy()
+
+    def note_operator(self, operator: OpOverload, peak: float) -> None:
+        frames = [(frame, line) for frame, line in walk_stack(sys._getframe()) if not is_ours(frame.f_code.co_filename)]
+        owners = (self._paths.get(id(frame.f_locals.get("self"))) for frame, _ in frames)
+        path = next((path for path in owners if path is not None), "")
+        place = f"`{operator.overloadpacket.__name__}`" + (f" in '{path}'" if path else "")
+        for frame, line in frames:
+            if not frame.f_code.co_filename.startswith((TORCH_FOLDER, "<")):
+                place += f" ({relative_name(Path(frame.f_code.co_filename), self._root)}:{line})"
+                break
+        self._note(place, peak)
+
+    def _note(self, place: str, peak: float) -> None:
+        self.places.setdefault(place, f"{place} reaches {peak:.3g} at step {self._step}")
+
+
+class _Overflowing(DispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, session: _OverflowingSession) -> None:
+        super().__init__()
+        self._session = session
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(func, OpOverload) and not func.is_view and "empty" not in func.name():
+            # A weight, or a view of one, may be handed back as it is, and must not be changed.
+            fresh = [leaf for leaf in pytree.tree_leaves(result) if torch.is_tensor(leaf) and leaf.is_inference()]
+            if peak := max(map(_overflow, fresh), default=0):
+                self._session.note_operator(func, peak)
+        return result
+
+
+def _overflow(tensor: torch.Tensor) -> float:
+    """Put infinity for the elements that float16 cannot hold, and return the greatest of them, or 0.
+
+    Masks are left alone: converters clamp them, and they mean minus infinity anyway.
+    """
+    if tensor.dtype != torch.float32 or tensor.layout != torch.strided or not tensor.numel():
+        return 0.0
+    sizes = tensor.abs()
+    if not sizes.nan_to_num(0, 0).max() >= OVERFLOWS_AT:
+        return 0.0
+    too_large = (sizes >= OVERFLOWS_AT) & (tensor > MASK) & tensor.isfinite()
+    if not too_large.any():
+        return 0.0
+    tensor[too_large] *= torch.inf
+    return float(sizes[too_large].max())

@@ -1,0 +1,1 @@
+"""A saved Core ML model, and Apple's runtime for it."""
