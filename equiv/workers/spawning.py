@@ -4,7 +4,7 @@ import subprocess
 import tempfile
 from typing import IO
 
-from equiv.workers.processes import Imports, close_quietly, end_tree, start_python
+from equiv.workers.processes import OUR_IMPORTS, TORCH_IMPORTS, Imports, close_quietly, end_tree, start_python
 
 _spares: dict[Imports, "SpawnedProcess"] = {}
 
@@ -32,15 +32,21 @@ class SpawnedProcess:
 
 
 def prepare(imports: Imports) -> None:
-    if imports not in _spares:
-        _spares[imports] = SpawnedProcess(imports)
+    shared = _shared(imports)
+    if shared not in _spares:
+        _spares[shared] = SpawnedProcess(shared)
 
 
 def start(imports: Imports) -> SpawnedProcess:
     prepare(imports)
-    process = _spares.pop(imports)
+    process = _spares.pop(_shared(imports))
     prepare(imports)
     return process
+
+
+def _shared(imports: Imports) -> Imports:
+    """There is one spare with torch and one without, as each costs its imports. A job imports the rest itself."""
+    return TORCH_IMPORTS if imports[: len(TORCH_IMPORTS)] == TORCH_IMPORTS else OUR_IMPORTS
 
 
 def stop_all() -> None:

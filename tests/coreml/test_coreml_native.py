@@ -67,9 +67,7 @@ class ModelProxy:
         function = plans.MLModelStructureProgramFunction([], plans.MLModelStructureProgramBlock([], [0, 1, 2], []))
         structure = plans.MLModelStructure(None, plans.MLModelStructureProgram({"main": function}), None)
         usage_of = usages.__getitem__
-        return plans.MLComputePlan(
-            SimpleNamespace(model_structure=structure, get_compute_device_usage_for_mlprogram_operation=usage_of)
-        )
+        return SimpleNamespace(model_structure=structure, get_compute_device_usage_for_mlprogram_operation=usage_of)
 
     def predict(self, inputs, state):
         self.fed = inputs
