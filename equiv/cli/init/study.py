@@ -18,10 +18,10 @@ from equiv.cli.init.probe import Attempt, Guess, Probe, specs
 from equiv.cli.init.search import search
 from equiv.records.errors import EquivError, suggest
 from equiv.reference.building import build
+from equiv.reference.flat import step_of
 from equiv.reference.parameters import Parameters, parameters, required, sounds_like_state
 from equiv.reference.trees import dotted, has_words, leaves
 from equiv.torch_internals import pytree
-from equiv.usercode import attribute
 
 _MAKES_STATE = re.compile(r"(get_|make_)?(init|initial|initialize|zero|empty)_(state|cache|hidden)s?")
 _RESETS = re.compile(r"reset(_(state|cache|hidden|stream)s?)?")
@@ -33,7 +33,7 @@ _ASK = "Give shapes as in --input x=1,time,80 --state h=2,1,64, and the frames i
 
 def study(outline: Case, hints: Hints) -> Findings:
     model = build(outline, outline.model, ("model",))
-    step = attribute(model, outline.model.method, type(model).__name__)
+    step = step_of(model, outline.model.method)
     takes = Parameters.of(step)
     onnx = hints.onnx or (outline.model.file if outline.model.is_onnx else None)
     declared = declared_shapes(onnx, takes.names) if onnx else {}
