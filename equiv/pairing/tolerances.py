@@ -16,16 +16,21 @@ def roles_of(outputs: Iterable[str], state: Iterable[str]) -> dict[str, Role]:
     return {**dict.fromkeys(outputs, "output"), **dict.fromkeys(state, "state")}
 
 
+def compared_roles(case: Case, entry: NamedBackend, roles: Mapping[str, Role]) -> dict[str, Role]:
+    """Those of the tensors that this backend does not ignore."""
+    compared = {name: role for name, role in roles.items() if not is_ignored(entry.target, name)}
+    if not compared:
+        raise case.mistake(("backends", entry.name, "ignore"), "this leaves nothing to compare; ignore less")
+    return compared
+
+
 def comparison_for(
     case: Case, entry: NamedBackend, roles: Mapping[str, Role], steps: int, arithmetic: Arithmetic = "ieee"
 ) -> Comparison:
     """Of the tensors that this backend does not ignore, each under the tolerance that holds for it there."""
-    target = entry.target
-    compared = {name: role for name, role in roles.items() if not is_ignored(target, name)}
-    if not compared:
-        raise case.mistake(("backends", entry.name, "ignore"), "this leaves nothing to compare; ignore less")
-    tolerances = resolve(compared, case.tolerance, target.tolerance)
-    return Comparison(compared, tolerances, target.precision, steps, case.valid, case.allow_nan, arithmetic)
+    compared = compared_roles(case, entry, roles)
+    tolerances = resolve(compared, case.tolerance, entry.target.tolerance)
+    return Comparison(compared, tolerances, entry.target.precision, steps, case.valid, case.allow_nan, arithmetic)
 
 
 def check_tensor_names(case: Case, entry: NamedBackend, recording: Recording) -> None:

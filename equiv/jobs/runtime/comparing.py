@@ -14,7 +14,7 @@ from equiv.jobs.runtime.loading import Converted, kept_session
 from equiv.pairing.adapter import FeedAdapter
 from equiv.pairing.names import is_ignored
 from equiv.pairing.session import PairedRunner
-from equiv.pairing.tolerances import comparison_for, roles_of
+from equiv.pairing.tolerances import compared_roles, comparison_for, roles_of
 from equiv.records.errors import CaseError, DeviceError, EquivError, StageError
 from equiv.records.results import TensorResult
 from equiv.records.tensors import Arrays, Step, next_name
@@ -32,13 +32,13 @@ def compare(
     adapter = FeedAdapter(context.case, entry)
     session, names = kept_session(context, entry, converted)
     names.check(context.case, entry, session, [*recording.outputs, *recording.state])
+    roles = compared_roles(context.case, entry, roles_of(recording.outputs, recording.state))
     paired = PairedRunner(session, names, adapter, recording.state)
     feeds = adapter.in_context(stream, recording.feeds() if own_state else recording.calls())
 
     begin("run", f"running {entry.name}" + (f" on the device '{entry.device}'" if entry.device else ""))
     actual = _results(paired, starting_from(adapter.own_state(stream), feeds))
     first = next(actual)  # Only a step shows which kernels a runtime has chosen, and so which floors apply.
-    roles = roles_of(recording.outputs, recording.state)
     comparison = comparison_for(context.case, entry, roles, recording.steps, session.execution().arithmetic)
     unpaired = _unpaired(entry, roles, paired.state, first)
     try:
