@@ -1,6 +1,7 @@
 import shutil
 import sys
 import tracemalloc
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -9,6 +10,7 @@ from tabulate import tabulate
 
 from benchmarks.speed.measuring import command, medians, time_and_memory
 from benchmarks.speed.peer import polygraphy_agrees
+from benchmarks.speed.release import RELEASE, check_out, on_both
 from equiv.compare import Comparison
 from equiv.compare.limits import Floor
 from equiv.records.tensors import Step
@@ -116,16 +118,20 @@ def collect(project):
     yield at_most("no case files", *medians(41, empty, without), "without the plugin", 1.05)
 
 
-def parallel(project):
-    common = (*PYTEST, "cases", "--equiv-no-cache", f"--equiv-report={project}")
-    modes = ([], ["-n", "2"], ["-n", "2", "--dist", "worksteal"])
-    serial, *others = medians(3, *(command(*common, *flags, cwd=HERE.parents[1]) for flags in modes))
-    for flags, taken in zip(modes[1:], others, strict=True):
-        yield faster(f"cases/ uncached, {' '.join(flags)}", taken, serial, "serial", 1.5)
+def release(project):
+    check_out(project / "release")
+    both = partial(on_both, project / "release", *PYTEST)
+    searched = [f"cases/{name}.case.yaml" for name in ("cached_conv", "lstm", "zipformer_joiner")]
+    for run in both("cases"):  # This fills the caches, Python's own among them.
+        run()
+    yield at_most("cases/, cached", *medians(3, *both("cases")), RELEASE, 1.1)
+    search = both(*searched, "--equiv-explore=50", "-k", "explore")
+    yield faster("the search on three backends", *medians(3, *search), RELEASE, 1.5)
+    yield faster("cases/, uncached", *medians(3, *both("cases", "--equiv-no-cache")), RELEASE, 1.5)
 
 
 def main():
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (case, compare, steps, collect, parallel)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (case, compare, steps, collect, release)}
     rows = []
     for name in sys.argv[1:] or benchmarks:
         with TemporaryDirectory() as folder:

@@ -20,9 +20,9 @@ def medians(rounds, *works):
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def command(*words, cwd, allowed=(0,)):
+def command(*words, cwd, allowed=(0,), env=None):
     def run():
-        done = subprocess.run(words, cwd=cwd, capture_output=True, text=True)
+        done = subprocess.run(words, cwd=cwd, env=env, capture_output=True, text=True)
         if done.returncode not in allowed:
             raise SystemExit(f"{' '.join(map(str, words))} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
 
