@@ -8,9 +8,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.verdicts import tables
+from benchmarks.verdicts.halves import HALVES
 from benchmarks.verdicts.running import Bench
-from benchmarks.verdicts.subjects import HALVES
-from benchmarks.verdicts.trials import correct_trials, fault_trials
+from benchmarks.verdicts.trials import Trials
 
 
 def main():
@@ -18,32 +18,24 @@ def main():
     parser.add_argument("--half", choices=HALVES, default="reporting")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", default="", help="run the subjects whose name contains this")
-    parser.add_argument("--cost", action="store_true", help="time calibration instead")
+    parser.add_argument("--trained", action="store_true", help="also download and run Whisper-tiny and distilgpt2")
     options = parser.parse_args()
-    subjects = [subject for subject in HALVES[options.half] if options.only in subject.name]
+    subjects = [subject for subject in HALVES[options.half] if options.trained or not subject.is_trained]
+    subjects = [subject for subject in subjects if options.only in subject.name]
     if not subjects:
         parser.error(f"no subject of the {options.half} half has '{options.only}' in its name")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
-        print(costs(subjects, Path(scratch)) if options.cost else verdicts(subjects, options.seeds, Path(scratch)))
+        print(tables.verdicts(list(trials(subjects, options.seeds, None, Path(scratch)))))
 
 
-def verdicts(subjects, seeds, scratch):
-    correct, faulty = [], []
+def trials(subjects, seeds, arm, scratch):
     for subject in subjects:
         print(subject.name, file=sys.stderr)
-        for seed in seeds:
+        for seed in seeds[:1] if subject.is_trained else seeds:
             bench = Bench(subject.case(seed), scratch)
             for precision in subject.precisions:
-                floors = bench.floors(precision)
-                correct += correct_trials(subject, bench, floors, precision)
-                faulty += fault_trials(subject, bench, floors, precision)
-    return tables.verdicts(correct, faulty)
-
-
-def costs(subjects, scratch):
-    benches = ((subject, Bench(subject.case(0), scratch)) for subject in subjects)
-    return tables.costs({subject.name: [bench.cost(p) for p in ("float32", "float16")] for subject, bench in benches})
+                yield from Trials(subject, bench, precision, arm)
 
 
 if __name__ == "__main__":

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from benchmarks.verdicts.models import Attention
+from benchmarks.verdicts.models import Attention, RmsNorm
 
 STRUCTURAL = ("cache", "state", "padding", "mask")
-NORMS = (nn.LayerNorm, nn.GroupNorm, nn.BatchNorm1d, nn.BatchNorm2d, nn.InstanceNorm2d)
+NORMS = (nn.LayerNorm, nn.GroupNorm, nn.BatchNorm1d, nn.BatchNorm2d, nn.InstanceNorm2d, RmsNorm)
 LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d)
 VARIANTS = {
     nn.GELU: partial(F.gelu, approximate="tanh"),
@@ -48,6 +49,28 @@ def faults(subject, module, seed) -> Iterator[Fault]:
     yield from somewhere("mask", "one frame of future", Attention, lambda part: part.mask.copy_(part.causal(1)))
     yield from somewhere("mask", "no mask", Attention, lambda part: part.mask.zero_())
     yield from _state_faults(subject, seed)
+    yield Fault("input gain", "input 1% too loud", _arriving({0: lambda given: _louder(given[0])}))
+
+
+def distortions(results, outputs, size, seed):
+    """The results with a gain, an offset or noise on their outputs, each of `size` times their root mean square."""
+    random = np.random.default_rng(seed)
+    changes = {
+        "gain": lambda y, level: y * size,
+        "offset": lambda y, level: level * size,
+        "noise": lambda y, level: random.standard_normal(y.shape) * level * size,
+    }
+    for kind, change in changes.items():
+        yield kind, [step | {name: _changed(step[name], change) for name in outputs} for step in results]
+
+
+def _changed(values, change):
+    level = np.sqrt(np.mean(np.square(values, dtype=np.float64)))
+    return (values + change(values, level)).astype(values.dtype)
+
+
+def _louder(x):
+    return x * 1.01 if x.is_floating_point() else x
 
 
 def _state_faults(subject, seed):

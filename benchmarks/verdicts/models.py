@@ -1,5 +1,7 @@
 """Small models to convert and to break."""
 
+import math
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -155,3 +157,101 @@ def log_spectrum(size):
     angles = torch.outer(torch.arange(size // 2), torch.arange(size)).double() * (2 * torch.pi / size)
     transform.weight.data = (torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(size)).float()[:, None]
     return nn.Sequential(transform, Apply(lambda x: (x[:, : size // 2] ** 2 + x[:, size // 2 :] ** 2 + 1e-5).log()))
+
+
+class Spectrum(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.size = size
+        self.register_buffer("window", torch.hann_window(size))
+
+    def forward(self, audio):
+        frames = torch.stft(audio, self.size, 160, window=self.window, center=False, return_complex=True)
+        return torch.view_as_real(frames)
+
+
+class LogMel(nn.Module):
+    """Through `torch.stft` if `fourier`, and otherwise through the convolution that people write in its place."""
+
+    def __init__(self, size, bands, least, fourier=False):
+        super().__init__()
+        self.bins, self.least = size // 2 + 1, least
+        self.spectrum = Spectrum(size) if fourier else None
+        if not fourier:
+            self.transform = nn.Conv1d(1, 2 * self.bins, size, stride=160, bias=False)
+            angles = torch.outer(torch.arange(self.bins), torch.arange(size)).double() * (2 * torch.pi / size)
+            sines = torch.cat([angles.cos(), angles.sin()]) * torch.hann_window(size)
+            self.transform.weight.data = sines.float()[:, None]
+        self.register_buffer("filters", mel_filters(self.bins, bands))
+
+    def forward(self, audio):
+        if self.spectrum:
+            power = (self.spectrum(audio) ** 2).sum(3)
+        else:
+            squares = self.transform(audio.unsqueeze(1)) ** 2
+            power = squares[:, : self.bins] + squares[:, self.bins :]
+        return (power.transpose(1, 2) @ self.filters + self.least).log()
+
+
+def mel_filters(bins, bands):
+    corners = 700 * (torch.logspace(0, math.log10(1 + 8000 / 700), bands + 2) - 1)
+    hertz = torch.linspace(0, 8000, bins)[:, None]
+    rising = (hertz - corners[:-2]) / (corners[1:-1] - corners[:-2])
+    falling = (corners[2:] - hertz) / (corners[2:] - corners[1:-1])
+    return torch.minimum(rising, falling).clamp(min=0)
+
+
+class RmsNorm(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.eps = 1e-5
+        self.weight = nn.Parameter(torch.rand(width) + 0.5)
+
+    def forward(self, x):
+        return x * torch.rsqrt((x * x).mean(2, keepdim=True) + self.eps) * self.weight
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+class Gate(nn.Module):
+    def __init__(self, value, gate):
+        super().__init__()
+        self.value, self.gate = value, gate
+
+    def forward(self, x):
+        return self.value(x) * self.gate(x)
+
+
+def gated_mlp(width, layers):
+    def block():
+        gate = Gate(nn.Linear(width, 3 * width), nn.Sequential(nn.Linear(width, 3 * width), nn.SiLU()))
+        return Residual(RmsNorm(width), gate, nn.Linear(3 * width, width))
+
+    return nn.Sequential(*(block() for _ in range(layers)), RmsNorm(width))
+
+
+def mobile_blocks(channels, layers):
+    def block():
+        wide = 4 * channels
+        expand = nn.Conv2d(channels, wide, 1), batch_norm(nn.BatchNorm2d, wide), nn.ReLU()
+        spread = nn.Conv2d(wide, wide, 3, padding=1, groups=wide), batch_norm(nn.BatchNorm2d, wide), nn.SiLU()
+        excite = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(wide, wide, 1), nn.Sigmoid())
+        return Residual(*expand, *spread, Gate(nn.Identity(), excite), nn.Conv2d(wide, channels, 1))
+
+    return nn.Sequential(*(block() for _ in range(layers)))
+
+
+class WaveUnet(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv1d(1, channels, 7, padding=3), nn.ReLU())
+        self.down = nn.Sequential(nn.Conv1d(channels, 2 * channels, 8, 4, 2), nn.GroupNorm(4, 2 * channels), nn.Mish())
+        self.up = nn.Sequential(nn.ConvTranspose1d(2 * channels, channels, 8, 4, 2), nn.ReLU())
+        self.last = nn.Sequential(nn.Conv1d(2 * channels, 1, 5, padding=2), nn.Tanh())
+
+    def forward(self, audio):
+        x = self.first(audio)
+        return self.last(torch.cat([x, self.up(self.down(x))], 1))

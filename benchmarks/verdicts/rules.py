@@ -6,16 +6,12 @@ from equiv.compare import Comparison, ComparisonResult
 from equiv.pairing.tolerances import roles_of
 from equiv.records.tensors import Step
 
-CALIBRATED = "calibrated"
 
-
-def calibrated(expected, actual, floors, precision, state):
-    """The outcome, and the worst error as a multiple of its limit."""
-    comparison = Comparison(roles_of(expected[0], state), {}, precision, len(expected))
+def calibrated(expected, actual, floors, precision, state, arithmetic):
+    comparison = Comparison(roles_of(expected[0], state), {}, precision, len(expected), arithmetic=arithmetic)
     for wanted, got, floor in zip(expected, actual, floors, strict=True):
         comparison.add(Step({}, wanted, {precision: floor}), got)
-    outcome = ComparisonResult.of(comparison)
-    return outcome, max(tensor.tolerance_used for tensor in outcome.tensors)
+    return ComparisonResult.of(comparison)
 
 
 def _assert_close(wanted, got, precision):

@@ -1,10 +1,7 @@
 """Streams of results for one subject: from the reference, from real runtimes, and with faults."""
 
-import tempfile
 import warnings
-from pathlib import Path
-from time import process_time
-from timeit import repeat
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -35,13 +32,12 @@ class Bench:
     def results(self, runner):
         return [results for _, results in run(runner, self.feeds)]
 
+    @cached_property
+    def exact(self):
+        return self.in_pytorch(torch.float64)
+
     def floors(self, precision):
         return list(calibrate(lambda: TorchReference(self.case), self.recording, precision))
-
-    def cost(self, precision):
-        """Processor time to calibrate, building the model included, in runs of the reference."""
-        plain = min(repeat(lambda: self.results(self.reference), timer=process_time, repeat=5, number=1))
-        return min(repeat(lambda: self.floors(precision), timer=process_time, repeat=2, number=1)) / plain
 
     def in_pytorch(self, dtype, fault=None):
         reference = TorchReference(self.case)
@@ -58,23 +54,26 @@ class Bench:
 
         return self.results(_Runner(self.reference, call))
 
-    def convert(self, name, precision, exporter="torchscript"):
-        """The older ONNX exporter by default, as it is a hundred times faster."""
-        options = {"exporter": exporter} if name == "onnxruntime" else {}
-        backend = registry.create(name, Target(precision=precision, **options))
-        signature = self._signature()
-        program = Program(self.reference.module, signature, (self.feeds[0],), lambda: TorchReference(self.case).module)
-        with tempfile.TemporaryDirectory() as directory, warnings.catch_warnings(action="ignore"):
-            session = backend.load(backend.convert(program, Path(directory)), signature)
+    def convert(self, name, precision, exporter, directory):
+        """A backend's options, and the artifact that it wrote."""
+        target = Target(use=name, precision=precision, **({"exporter": exporter} if name == "onnxruntime" else {}))
+        module = self.reference.module
+        program = Program(module, self.signature, (self.feeds[0],), lambda: TorchReference(self.case).module)
+        with warnings.catch_warnings(action="ignore"):
+            return target, registry.create(name, target).convert(program, directory)
+
+    def on_session(self, session):
+        outputs = [port.name for port in self.signature.outputs]
 
         def call(arguments):
             feed = {key: np.asarray(arguments[key], port.dtype) for key, port in session.inputs.items()}
             results = session.run(feed)
-            return [results[port.name] for port in signature.outputs]
+            return [results[name] for name in outputs]
 
-        return _Runner(self.reference, call)
+        return self.results(_Runner(self.reference, call))
 
-    def _signature(self):
+    @cached_property
+    def signature(self):
         def port(name, array):
             return Port(name.replace(".", "_"), array.dtype.name, array.shape)
 

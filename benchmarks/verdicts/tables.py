@@ -1,62 +1,61 @@
-"""The benchmark's figures as Markdown."""
+"""The benchmark's figures as Markdown. Any red verdict on a correct model is a false alarm."""
 
 from statistics import median
 
 from tabulate import tabulate
 
-from benchmarks.verdicts.rules import CALIBRATED, CONSTANTS
+from benchmarks.verdicts.faults import STRUCTURAL
+from benchmarks.verdicts.rules import CONSTANTS
+from benchmarks.verdicts.trials import CORRECT, DISTORTION, NO_LOAD, REAL_FAULT
 
-RULES = (CALIBRATED, *CONSTANTS)
 LARGE = 20
 
 
-def verdicts(correct, faulty):
-    rows, notes = [], []
-    for precision in ("float32", "float16", "bfloat16"):
-        pairs, seeded = ([trial for trial in trials if trial.precision == precision] for trials in (correct, faulty))
-        large = [trial for trial in seeded if trial.size > LARGE or precision != "float32"]
-        rows.append(_row(f"{precision}: false alarms", pairs, wrong=False))
+def verdicts(trials):
+    groups = dict(_groups(trials))
+    rows = [_row(title, group) for title, group in groups.items() if group]
+    table = tabulate(rows, ("wrong verdicts", "of", "calibrated", *CONSTANTS, "on ARM: of", "calibrated"), "github")
+    notes = [note for title, group in groups.items() for note in _notes(title, group)]
+    notes += [f"{NO_LOAD} on ARM in {trial.precision}: {trial.label}" for trial in trials if trial.kind == NO_LOAD]
+    return "\n".join([table, "", *notes])
+
+
+def _groups(trials):
+    for precision, size in DISTORTION.items():
+        own = [trial for trial in trials if trial.precision == precision and trial.kind != NO_LOAD]
+        seeded = [trial for trial in own if trial.kind not in (CORRECT, REAL_FAULT)]
+        yield f"{precision}: false alarms", [trial for trial in own if trial.kind == CORRECT]
         if precision == "float32":
-            rows.append(_row(f"{precision}: misses, over {LARGE} times PyTorch's error", large, wrong=True))
-            rows.append(_row(f"{precision}: misses, smaller", [t for t in seeded if t.size <= LARGE], wrong=True))
-        else:
-            rows.append(_row(f"{precision}: misses, structural", large, wrong=True))
-        for title, trials in (("correct", pairs), ("faulty", seeded)):
-            if unjudged := sum(trial.unjudged for trial in trials):
-                rows.append((f"{precision}: {title}, and asked for a tolerance", len(trials), unjudged))
-        notes += _notes(precision, pairs, large)
-    return "\n".join([tabulate(rows, ("", "of", *RULES), "github"), "", _by_kind(faulty), "", *notes])
+            yield f"float32: misses, over {LARGE} times PyTorch's error", [t for t in seeded if t.size > LARGE]
+            yield "float32: misses, smaller", [trial for trial in seeded if trial.size <= LARGE]
+        yield f"{precision}: misses, structural", [trial for trial in seeded if trial.kind in STRUCTURAL]
+        if precision != "float32":
+            for kind in ("gain", "offset", "noise"):
+                yield f"{precision}: misses, {kind} of {size:.0%}", [trial for trial in seeded if trial.kind == kind]
+        yield f"{precision}: misses, real faults", [trial for trial in own if trial.kind == REAL_FAULT]
 
 
-def _row(title, trials, wrong):
-    calibrated = sum(trial.passes[CALIBRATED] == wrong and not trial.unjudged for trial in trials)
-    return title, len(trials), calibrated, *(sum(t.passes[rule] == wrong for t in trials) for rule in CONSTANTS)
+def _is_wrong(trial):
+    """A fault counts as caught only by a mismatch, though the request for a tolerance is red too."""
+    return trial.verdict != ("pass" if trial.kind == CORRECT else "mismatch")
 
 
-def _by_kind(faulty):
-    large = [trial for trial in faulty if trial.precision == "float32" and trial.size > LARGE]
-    kinds = sorted({trial.kind for trial in large})
-    rows = [_row(kind, [trial for trial in large if trial.kind == kind], wrong=True) for kind in kinds]
-    return tabulate(rows, ("float32 misses by kind", "of", *RULES), "github")
+def _row(title, group):
+    here = [trial for trial in group if not trial.on_arm]
+    on_arm = [trial for trial in group if trial.on_arm]
+    constants = [sum(trial.constants[rule] != (trial.kind == CORRECT) for trial in here) for rule in CONSTANTS]
+    arm_cells = (len(on_arm), sum(map(_is_wrong, on_arm))) if on_arm else ("", "")
+    return title, len(here), sum(map(_is_wrong, here)), *constants, *arm_cells
 
 
-def _notes(precision, pairs, faults):
-    if judged := [trial for trial in pairs if not trial.unjudged]:
-        worst = max(judged, key=lambda trial: trial.used)
-        yield (
-            f"{precision}: correct pairs use a median {median(trial.used for trial in judged):.2f} of their limit, "
-            f"at most {worst.used:.2f} ({worst.label})"
-        )
-    for trial in pairs:
-        if trial.unjudged or not trial.passes[CALIBRATED]:
-            yield f"  {'unjudged' if trial.unjudged else 'false alarm'}: {trial.label} ({trial.used:.2f} of the limit)"
-    for trial in faults:
-        if trial.passes[CALIBRATED]:
-            outcome = "unjudged fault" if trial.unjudged else "miss"
-            yield f"  {outcome}: {trial.label} ({trial.size:.0f} times PyTorch's error, {trial.used:.2f} of the limit)"
-
-
-def costs(runs):
-    rows = [(name, *pair) for name, pair in runs.items()]
-    rows += [(summary.__name__, *map(summary, zip(*runs.values(), strict=True))) for summary in (median, max)]
-    return tabulate(rows, ("reference runs to calibrate", "float32", "float16"), "github", floatfmt=".0f")
+def _notes(title, group):
+    for on_arm in (False, True):
+        trials = [trial for trial in group if trial.on_arm == on_arm]
+        where = f"{title}{' on ARM' if on_arm else ''}"
+        if passes := [trial for trial in trials if trial.kind == CORRECT and trial.verdict == "pass"]:
+            worst = max(passes, key=lambda trial: trial.used)
+            usual = median(trial.used for trial in passes)
+            yield f"{where}: passes use a median {usual:.2f} of their limit, at most {worst.used:.2f} ({worst.label})"
+        for trial in filter(_is_wrong, trials):
+            size = f", {trial.size:.0f} times PyTorch's error" if trial.size else ""
+            yield f"{where}: {trial.verdict} for {trial.label} ({trial.used:.2f} of the limit{size})"

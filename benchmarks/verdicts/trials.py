@@ -1,55 +1,88 @@
-"""One stream of results, judged by every rule."""
+"""Streams of results, right and wrong, each judged by every rule."""
 
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
 from benchmarks.verdicts import rules
-from benchmarks.verdicts.faults import STRUCTURAL, faults
-from equiv.backends.registry import backend_class
+from benchmarks.verdicts.faults import STRUCTURAL, distortions, faults
+from benchmarks.verdicts.models import Spectrum
+from equiv.backends import registry
+
+DISTORTION = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.25}
+CORRECT, REAL_FAULT, NO_LOAD = "", "real", "does not load"
 
 
 @dataclass(frozen=True)
 class Trial:
     label: str
     precision: str
-    passes: dict[str, bool]
-    """By rule. For the calibrated one, whether no tensor mismatched."""
+    on_arm: bool
+    kind: str
+    """Of the fault, or `CORRECT`."""
+    verdict: str
     used: float
-    unjudged: bool
-    """Calibration asked for a stated tolerance, which is neither a pass nor a catch."""
-    kind: str = ""
+    constants: dict[str, bool]
+    """Whether it passes each fixed rule."""
     size: float = 0.0
     """Of a fault: how far it moves some tensor in float32, in multiples of PyTorch's own error."""
 
 
-def correct_trials(subject, bench, floors, precision):
-    for runtime in subject.runtimes:
-        if precision in backend_class(runtime).precisions:
-            actual = bench.results(bench.convert(runtime, precision))
-            yield _judge(f"{subject.name} on {runtime}", bench, actual, floors, precision)
-    if precision != "float32":
-        yield _judge(f"{subject.name} on torch", bench, bench.in_pytorch(getattr(torch, precision)), floors, precision)
+class Trials:
+    """Those of one subject, seed and precision. `arm` opens sessions on an ARM device, if there is one."""
 
+    def __init__(self, subject, bench, precision, arm):
+        self._subject, self._bench, self._precision, self._arm = subject, bench, precision, arm
+        self._floors = bench.floors(precision)
+        self._a_correct_stream = None
 
-def fault_trials(subject, bench, floors, precision):
-    """Half precision is tried on structural faults alone: the others are of the size of its rounding, or less."""
-    exact = bench.in_pytorch(torch.float64)
-    for fault in faults(subject, bench.reference.module, bench.case.seed):
-        if precision == "float32" or fault.kind in STRUCTURAL:
-            actual = bench.in_pytorch(torch.float32, fault)
-            if size := rules.size(bench.expected, actual, exact):  # A change that moves nothing is no fault.
-                if precision != "float32":
-                    actual = bench.in_pytorch(getattr(torch, precision), fault)
-                yield _judge(
-                    f"{subject.name}, {fault.name}", bench, actual, floors, precision, kind=fault.kind, size=size
-                )
+    def __iter__(self):
+        for runtime in self._subject.runtimes:
+            if self._precision in registry.backend_class(runtime).precisions:
+                with tempfile.TemporaryDirectory() as directory:
+                    yield from self._conversions(runtime, Path(directory))
+        if self._precision != "float32" and not self._has_fourier_transform:
+            self._a_correct_stream = self._bench.in_pytorch(getattr(torch, self._precision))
+            yield self._judge("on torch", CORRECT, self._a_correct_stream)
+        for name, kind, actual, size in (*self._seeded_faults(), *self._distortions()):
+            yield self._judge(name, kind, actual, size=size)
+            if self._arm:  # The same wrong results, against ARM's wider floors.
+                yield self._judge(name, kind, actual, "arm", on_arm=True, size=size)
 
+    @property
+    def _has_fourier_transform(self):
+        """PyTorch has none in half precision."""
+        return any(isinstance(part, Spectrum) for part in self._bench.reference.module.modules())
 
-def _judge(label, bench, actual, floors, precision, **fault):
-    outcome, used = rules.calibrated(bench.expected, actual, floors, precision, bench.reference.state)
-    unjudged = bool(outcome.unjudged) and outcome.verdict != "mismatch"
-    passes = {rules.CALIBRATED: outcome.verdict != "mismatch"} | rules.constant_verdicts(
-        bench.expected, actual, precision
-    )
-    return Trial(f"{label}, seed {bench.case.seed}", precision, passes, used, unjudged, **fault)
+    def _conversions(self, runtime, directory):
+        bench = self._bench
+        target, artifact = bench.convert(runtime, self._precision, self._subject.exporter, directory)
+        self._a_correct_stream = bench.on_session(registry.create(runtime, target).load(artifact, bench.signature))
+        yield self._judge(f"on {runtime}", CORRECT, self._a_correct_stream)
+
+    def _seeded_faults(self):
+        """Half precision is tried on structural faults alone: the others are of the size of its rounding, or less."""
+        bench = self._bench
+        for fault in faults(self._subject, bench.reference.module, bench.case.seed):
+            if self._precision == "float32" or fault.kind in STRUCTURAL:
+                actual = bench.in_pytorch(torch.float32, fault)
+                if size := rules.size(bench.expected, actual, bench.exact):  # A change that moves nothing is no fault.
+                    if self._precision != "float32":
+                        actual = bench.in_pytorch(getattr(torch, self._precision), fault)
+                    yield fault.name, fault.kind, actual, size
+
+    def _distortions(self):
+        bench, size = self._bench, DISTORTION[self._precision]
+        for kind, actual in distortions(self._a_correct_stream, bench.reference.outputs, size, bench.case.seed):
+            yield f"{kind} of {size:.1%}", kind, actual, rules.size(bench.expected, actual, bench.exact)
+
+    def _judge(self, name, kind, actual, arithmetic="ieee", on_arm=False, size=0.0):
+        bench, precision = self._bench, self._precision
+        result = rules.calibrated(bench.expected, actual, self._floors, precision, bench.reference.state, arithmetic)
+        constants = rules.constant_verdicts(bench.expected, actual, precision)
+        return Trial(self._label(name), precision, on_arm, kind, result.verdict, result.tolerance_used, constants, size)
+
+    def _label(self, name):
+        return f"{self._subject.name}, {name}, seed {self._bench.case.seed}"
