@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from time import process_time
@@ -18,6 +19,7 @@ from tabulate import tabulate
 
 HERE = Path(__file__).parents[2]
 PRECISIONS = ("float32", "float16")
+MOST_STEPS = 30
 
 
 def main():
@@ -76,7 +78,10 @@ def serve():
     subjects = {subject.name: subject for subject in REPORTING}
     for line in sys.stdin:
         with tempfile.TemporaryDirectory() as scratch:
-            print(json.dumps(seconds(Bench(subjects[line.strip()].case(0), Path(scratch)))), flush=True)
+            subject = subjects[line.strip()]
+            schedule = subject.schedule | {"steps": min(subject.schedule["steps"], MOST_STEPS)}
+            bench = Bench(replace(subject, schedule=schedule).case(0), Path(scratch))
+            print(json.dumps(seconds(bench)), flush=True)
 
 
 def seconds(bench):

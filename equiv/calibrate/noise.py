@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ class Format:
     gain: float
     """The deviation given to one rounding, in units. A true one has about 0.4, so this holds the safety margin."""
 
-    @property
+    @cached_property
     def rounding(self) -> float:
         return self.unit * self.gain
 
@@ -45,12 +45,13 @@ HALF_SUMMING = 1.0
 """The same for a sum in float16. Its margin is less, or deep models could not be judged at all."""
 
 _POOL = 2**17 - 1
+_GREATEST_DRAW = math.sqrt(3)
 
 
 @cache
 def _pool() -> Array:
     """Twice over, so that a run can start anywhere. Uniform, since a rounding error has no tail."""
-    values = np.random.default_rng(0).uniform(-math.sqrt(3), math.sqrt(3), _POOL).astype(np.float32)
+    values = np.random.default_rng(0).uniform(-_GREATEST_DRAW, _GREATEST_DRAW, _POOL).astype(np.float32)
     return np.concatenate([values, values])
 
 
@@ -66,14 +67,11 @@ class Noise:
         keeps_double: bool = True,
     ) -> None:
         self.format = FORMATS[precision]
-        self.estimates = arithmetic == "arm"
-        """Whether reciprocals and their roots are estimates."""
-        self.works_in_half = arithmetic == "arm" and self.format is HALF
-        """Whether sums of products and activations are worked out in float16, and not only stored in it."""
+        self.arithmetic_matters = False
+        """Whether a rule has asked about the arithmetic, so that another would give other errors."""
         self.keeps_double = keeps_double
         """Whether float64 is taken at its word. If not, it is as inexact as any other float."""
-        self.met_estimate = False
-        """Whether the model has run an operator for which `estimates` matters."""
+        self._is_arm = arithmetic == "arm"
         self._seed = seed
         self._sign = -1.0 if mirrored else 1.0
         self._position = 0
@@ -83,13 +81,23 @@ class Noise:
         """Repeat the errors. A runtime makes the same error on the same value, so on a steady signal they add up."""
         self._position = (self._seed * 7919 + stream * 104_729 + 1) * 2_654_435_761 % 2**32
 
+    def uses_estimates(self) -> bool:
+        """Whether reciprocals and their roots are estimates. Beside the rounding of half precision they do not show."""
+        self.arithmetic_matters |= self.format is SINGLE
+        return self._is_arm and self.format is SINGLE
+
+    def works_in_half(self) -> bool:
+        """Whether sums of products and activations are worked out in float16, and not only stored in it."""
+        self.arithmetic_matters |= self.format is HALF
+        return self._is_arm and self.format is HALF
+
     def summing(self, terms: float) -> float:
         """The relative error inside an operator, which works in float32 whatever it stores."""
         return math.hypot(SINGLE.rounding, SUMMING * SINGLE.unit * math.sqrt(terms))
 
     def accumulating(self, terms: float) -> float:
         """The relative error inside a sum of products, which some runtimes work out in float16."""
-        if self.works_in_half:
+        if self.works_in_half():
             return HALF_SUMMING * HALF.unit * math.sqrt(terms)
         return self.summing(terms)
 
@@ -97,7 +105,8 @@ class Noise:
         """The relative error of a stored result."""
         if self.keeps_double and tensor.dtype in DOUBLES:
             return DOUBLE_ROUNDING * math.sqrt(1 + terms)
-        return max(self.format.rounding, _NARROW.get(tensor.dtype, SINGLE).rounding, self.summing(terms))
+        stored = max(self.format.rounding, _NARROW.get(tensor.dtype, SINGLE).rounding)
+        return max(stored, self.summing(terms)) if terms else stored
 
     def hides(self, deviation: float) -> bool:
         """Whether an error this small is lost in the rounding that every stored tensor gets, and can be left out."""
@@ -117,9 +126,7 @@ class Noise:
             return np.asarray(errors * values)
         # A tiny number loses digits, and may vanish, but it keeps its sign.
         sizes = np.abs(values)
-        errors *= sizes + HALF.tiny
-        if sizes.size and sizes.min() < 2 * deviation * HALF.tiny:
-            errors = np.clip(errors, -sizes, sizes)
+        errors *= np.minimum(sizes + HALF.tiny, sizes * np.float32(1 / (_GREATEST_DRAW * deviation)))
         return np.asarray(errors)
 
     def inexact(self, values: Array, errors: Array) -> Array:

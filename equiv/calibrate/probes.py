@@ -104,9 +104,7 @@ def _run_probes(
 
     try:
         runners = probes(range(counts["ieee"]), "ieee")
-        meets_estimates = any(runner.noise.met_estimate for runner in runners)
-        # Beside the rounding of bfloat16, nothing that ARM does differently shows.
-        if precision == "float16" or (precision == "float32" and meets_estimates):
+        if any(runner.noise.arithmetic_matters for runner in runners):
             probes(range(counts["ieee"], counts["ieee"] + counts["arm"]), "arm")
     finally:
         weights.restore()

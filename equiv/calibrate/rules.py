@@ -73,8 +73,7 @@ def estimated(rule: Rule) -> Rule:
 
     def with_estimate(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
         result = rule(noise, call, args)
-        noise.met_estimate = True
-        if noise.estimates and is_float(result):
+        if noise.uses_estimates() and is_float(result):
             values = read(result)
             # The estimate is never too high, so its errors add up wherever they are summed.
             errors = noise.draw(values, ESTIMATE / 2) + noise.draw(np.empty(()), ESTIMATE)
@@ -130,7 +129,7 @@ def power(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     result = rule(noise, call, args)
     if is_float(result) and exponent not in (1, 2):
         values = read(result)
-        rounding = HALF.rounding if noise.works_in_half else SINGLE.rounding
+        rounding = HALF.rounding if noise.works_in_half() else SINGLE.rounding
         errors = noise.draw(values, rounding / 2) * values * np.log(np.abs(values))
         add(result, values, noise.inexact(values, errors))
     return result
@@ -250,7 +249,7 @@ def softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The rounding of each logit's distance from the greatest becomes a relative error."""
     result = call(*args)
     values = read(result)
-    if noise.works_in_half:
+    if noise.works_in_half():
         add(result, values, noise.relative(values, noise.accumulating(_along(args) / 4)))
         add(result, values, noise.draw(values, HALF.rounding / 4) * values * np.log(values))
         # The exponential has no subnormal results, and is cut off below the least normal one.
@@ -400,6 +399,6 @@ def _approximate(
     values = read(tensor)
     stored = (np.abs(values) + noise.format.tiny) * noise.rounding(tensor)
     absolute = APPROXIMATION * SINGLE.rounding
-    if noise.works_in_half:  # Every step of the formula is rounded, not only the last.
+    if noise.works_in_half():  # Every step of the formula is rounded, not only the last.
         stored, absolute = stored * 1.5, in_half
     add(tensor, values, noise.draw(values, times) * np.maximum(stored, reach * absolute))

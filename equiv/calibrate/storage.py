@@ -24,17 +24,19 @@ class Weights:
         self._module = reference.module
         self._seeded = not (reference.case.model.file or reference.case.model.weights)
         self._originals: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._drawing_errors: dict[int, float] = {}
 
     def shake(self, noise: Noise) -> None:
         """Give them the last bits that another machine or a narrower type might."""
         if noise.format is SINGLE and not self._seeded:
             return  # A file holds the same bits everywhere.
         noise.rewind(stream=1)
-        for tensor in (*self._module.parameters(), *self._module.buffers()):
+        for number, tensor in enumerate((*self._module.parameters(), *self._module.buffers())):
             if is_float(tensor) and not tensor.is_complex() and tensor.numel() and tensor.is_contiguous():
                 self._originals.append((tensor, tensor.clone()))
-                drawn = _drawing_error(read(tensor.view(-1)[:SAMPLE])) if self._seeded else 0.0
-                for block in tensor.view(-1).split(BLOCK):
+                flat = tensor.detach().view(-1)
+                drawn = self._drawing_error(number, flat) if noise.format is SINGLE else 0.0
+                for block in flat.split(BLOCK) if len(flat) > BLOCK else [flat]:
                     values = read(block)
                     errors = noise.relative(values, noise.rounding(tensor))
                     if drawn:
@@ -47,6 +49,11 @@ class Weights:
                 tensor, original = self._originals.pop()
                 if tensor.shape == original.shape:
                     tensor.copy_(original)
+
+    def _drawing_error(self, number: int, flat: torch.Tensor) -> float:
+        if number not in self._drawing_errors:
+            self._drawing_errors[number] = _drawing_error(read(flat[:SAMPLE]))
+        return self._drawing_errors[number]
 
 
 def _drawing_error(values: Array) -> float:
@@ -89,4 +96,6 @@ def _moved(noise: Noise, values: Array, deviation: float) -> Array:
     if values.dtype.kind not in "fc" or noise.is_short(values):
         return values
     moved = values + noise.inexact(values, noise.relative(values, deviation))
-    return np.where(np.isfinite(moved), moved, values).astype(values.dtype, copy=False)
+    if not np.isfinite(moved).all():
+        moved = np.where(np.isfinite(moved), moved, values)
+    return np.asarray(moved, values.dtype)
