@@ -25,7 +25,7 @@ _EXACT = """
     _local_scalar_dense _unsafe_index _unsafe_view abs adaptive_max_pool2d amax amin aminmax cat ceil clamp clamp_max
     clamp_min clip clone complex concat constant_pad_nd contiguous copy detach dropout embedding empty empty_like
     empty_strided eye fill flatten flip floor frac full full_like gather hardshrink hardtanh heaviside im2col index
-    index_copy index_put index_select item kthvalue lift_fresh lift_fresh_copy masked_fill masked_scatter masked_select
+    index_copy index_put index_select item kthvalue lift_fresh_copy masked_fill masked_scatter masked_select
     max max_pool1d max_pool2d max_pool2d_with_indices max_pool3d max_pool3d_with_indices maximum median min minimum
     nan_to_num neg new_empty new_full new_ones new_zeros ones ones_like pad pixel_shuffle pixel_unshuffle
     reflection_pad1d reflection_pad2d reflection_pad3d relu relu6 repeat repeat_interleave replication_pad1d
@@ -91,6 +91,7 @@ class _Plan(NamedTuple):
     rule: Rule | None
     jumps: bool = False
     name: str = ""
+    """Of an operator that may show arithmetic out of sight: a view, or a custom one."""
 
 
 def _by_parts(*_: Any) -> Any:

@@ -22,7 +22,7 @@ from equiv.runner import CaseRunner
 from equiv.runner.workers import runtime_imports
 
 MOVED = "the reference moved: PyTorch no longer matches the golden, so see the `torch` item first"
-# It names no file, so that a run's summary says it once.
+# It names no file, and no failure repeats it, so that a run's summary says it once.
 OLDER_FORMAT = "the golden has an older format and judges as it did; `--equiv-update` would sharpen its noise floors."
 
 
@@ -100,7 +100,7 @@ class Checker:
                 outcome += self.runner.with_reference(compare_whole, stream)
         except EquivError as error:
             return Checked.stopped(result, error, stream)
-        if reference_run.is_of_older_format:
+        if reference_run.is_of_older_format and outcome.verdict == "pass":
             outcome += ComparisonResult(warnings=(OLDER_FORMAT,))
         return Checked(self._judged(result, outcome, entry, reference_run), outcome, stream)
 

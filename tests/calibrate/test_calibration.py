@@ -11,7 +11,8 @@ from torch.nn import functional as F
 
 from equiv.calibrate import calibrate, probes
 from equiv.case import Case
-from equiv.compare import Comparison
+from equiv.compare import Comparison, ComparisonResult
+from equiv.compare.calibration import Calibration
 from equiv.records.tensors import Step
 from equiv.reference import TorchReference
 from equiv.stream.inputs import Inputs
@@ -41,7 +42,7 @@ class Calibrated:
         )
         self.floors = list(calibrate(partial(TorchReference, self.case), self.recording, precision, thorough=thorough))
 
-    def compare(self, other=None):
+    def compare(self, other=None, arithmetic="ieee"):
         """With another model, or with a function of the step's number and an expected tensor."""
         expected = [step.expected for step in self.recording]
         if isinstance(other, nn.Module):
@@ -49,16 +50,14 @@ class Calibrated:
             actual = [results for _, results in run(TorchReference(case), self.feeds)]
         else:
             actual = [{k: other(n, y) if other else y for k, y in step.items()} for n, step in enumerate(expected)]
-        comparison = Comparison(dict.fromkeys(expected[0], "output"), {}, self.precision, len(expected))
+        roles = dict.fromkeys(expected[0], "output")
+        comparison = Comparison(roles, self.case.tolerance, self.precision, len(expected), arithmetic=arithmetic)
         for wanted, got, floors in zip(expected, actual, self.floors, strict=True):
             comparison.add(Step({}, wanted, {self.precision: floors}), got)
         return comparison
 
-    def verdict(self, other=None):
-        comparison = self.compare(other)
-        if not all(tensor.passed for tensor in comparison.tensors()):
-            return "mismatch"
-        return "unjudged" if comparison.unjudged() else "pass"
+    def verdict(self, other=None, arithmetic="ieee"):
+        return ComparisonResult.of(self.compare(other, arithmetic)).verdict
 
 
 @pytest.fixture
@@ -278,3 +277,125 @@ def test_the_probes_files_are_closed_before_they_are_removed(tmp_path, monkeypat
     monkeypatch.setattr(probes, "TemporaryDirectory", Watched)
     Calibrated(tmp_path, nn.Tanh)
     assert still_open == [[]]
+
+
+def log_power(x):
+    return (torch.fft.rfft(x * torch.hann_window(256, dtype=x.dtype)).abs() ** 2 + 1e-12).log()
+
+
+@pytest.mark.parametrize(("precision", "gain"), [("float32", 1.003), ("float16", 1.2)])
+def test_empty_bands_of_a_spectrum_blind_no_other(calibrated, precision, gain):
+    spectrum = np.fft.rfft(np.random.default_rng(0).standard_normal((3, 8, 256))) * (np.arange(129) < 80)
+    subject = calibrated(Apply(log_power), {"shape": (8, 256), "values": np.fft.irfft(spectrum)}, precision=precision)
+    assert subject.verdict(in_type(Apply(log_power), torch.float64)) == "pass"
+    assert subject.verdict(Apply(lambda x: log_power(x * gain))) == "mismatch"
+
+
+@pytest.mark.parametrize("length", [64, 400, 512])
+def test_a_fourier_transform_may_be_a_float32_matrix(calibrated, length):
+    def by_matrix(x):
+        angles = torch.outer(torch.arange(length), torch.arange(length // 2 + 1)) * (2 * torch.pi / length)
+        return torch.complex(x @ angles.cos(), -x @ angles.sin())
+
+    subject = calibrated(Apply(torch.fft.rfft), {"shape": (4, length)})
+    assert (subject.verdict(Apply(by_matrix)), subject.verdict(scaled(1.001))) == ("pass", "mismatch")
+
+
+def test_float64_inside_a_model_is_taken_at_its_word(calibrated):
+    def oscillator(dtype):
+        return Apply(lambda x: (x + 1.7).to(dtype).cumsum(1).mul(1.1).sin().float())
+
+    subject = calibrated(oscillator(torch.float64), {"shape": (1, 8000)})
+    assert (subject.verdict(), subject.verdict(oscillator(torch.float32))) == ("pass", "mismatch")
+
+
+def test_a_runtime_without_float64_passes_where_that_costs_no_more_than_rounding(calibrated):
+    subject = calibrated(Apply(lambda x: F.layer_norm(x.double(), (64,)).tanh().float()))
+    assert subject.verdict(Apply(lambda x: F.layer_norm(x, (64,)).tanh())) == "pass"
+    whole_model = calibrated(Apply(lambda x: x @ x.T), {"dtype": "float64"})
+    assert whole_model.verdict(Apply(lambda x: (x.float() @ x.float().T).double())) == "pass"
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_tie_in_exact_arithmetic_is_exact(calibrated, precision):
+    counts = {"dtype": "int32", "range": (0, 256)}
+    subject = calibrated(Apply(lambda x: (x / 16 * 2).round()), counts, precision=precision)
+    assert (subject.verdict(), subject.verdict(Apply(lambda x: (x / 8 + 0.5).floor()))) == ("pass", "mismatch")
+
+
+def test_a_tie_that_a_reciprocal_may_miss_is_an_edge(calibrated):
+    subject = calibrated(Apply(lambda x: (x / 14).round()), {"dtype": "int32", "range": (0, 256)})
+    assert subject.verdict(Apply(lambda x: (x * (1 / 14) * 1.0000002).round())) == "pass"
+
+
+def estimated_rsqrt(x):
+    """Eight bits, and one step of Newton's method."""
+    digits, exponent = torch.frexp(x.rsqrt())
+    guess = torch.ldexp((digits * 512).round() / 512, exponent)
+    return guess * (3 - x * guess * guess) / 2
+
+
+def test_estimates_are_allowed_on_arm_alone(calibrated):
+    subject = calibrated(Apply(torch.rsqrt), {"range": (0.1, 50)})
+    assert [subject.verdict(Apply(estimated_rsqrt), name) for name in ("ieee", "arm")] == ["mismatch", "pass"]
+    assert subject.verdict(scaled(1.001), "arm") == "mismatch"
+
+
+def test_a_model_without_estimates_has_one_float32_floor(calibrated):
+    assert Calibration.unpack(calibrated(mlp).floors[0]["output.0"]).arm is None
+
+
+def test_sums_in_float16_are_allowed_on_arm_alone(calibrated):
+    torch.manual_seed(0)
+    layer = nn.Linear(1024, 32, bias=False)
+
+    def summed_in_half(x):
+        terms = (x[:, None] * layer.weight).detach().numpy().astype(np.float16)
+        return torch.from_numpy(terms.cumsum(2, dtype=np.float16)[..., -1]).float()
+
+    subject = calibrated(layer, {"shape": (8, 1024)}, precision="float16")
+    assert [subject.verdict(Apply(summed_in_half), name) for name in ("ieee", "arm")] == ["mismatch", "pass"]
+    assert subject.verdict(scaled(1.1), "arm") == "mismatch"
+
+
+def smoothed(values):
+    return np.cumsum(np.tanh(values), 1, dtype=values.dtype) / 8
+
+
+@torch.library.custom_op("equiv_tests::smooth", mutates_args=())
+def smooth(x: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(smoothed(x.numpy()))
+
+
+@pytest.mark.parametrize(
+    ("model", "named"),
+    [
+        (lambda x: torch.tensor(smoothed(x.numpy())), "numpy"),
+        (lambda x: torch.from_numpy(smoothed(np.asarray(x))), "numpy"),
+        (lambda x: torch.ops.equiv_tests.smooth(x), "equiv_tests::smooth"),
+    ],
+)
+def test_arithmetic_out_of_sight_is_named_and_raises_no_false_alarm(calibrated, model, named):
+    subject = calibrated(Apply(model))
+    in_torch = Apply(lambda x: x.tanh() @ torch.ones(64, 64).triu() / 8)
+    assert subject.verdict(in_torch) == "pass"
+    assert named in subject.compare(in_torch).warnings()[0]
+    assert [subject.verdict(scaled(factor)) for factor in (1.0003, 1.01)] == ["unjudged", "mismatch"]
+
+
+def test_a_constant_from_numpy_is_in_plain_sight(calibrated):
+    assert not calibrated(Apply(lambda x: x * torch.from_numpy(np.hanning(64)).float())).compare().warnings()
+
+
+def test_no_tolerance_is_advised_for_a_length_that_rounding_decides(calibrated):
+    subject = calibrated(Apply(lambda x: x[x * 1.1 > 0.33]), {"range": (0.2999, 0.3001)}, precision="float16")
+    (message,) = subject.compare().unjudged()
+    assert "depends on the data and on rounding" in message
+    assert "State a" not in message
+    assert "depends on the data and on rounding" in subject.compare(lambda _, y: y[1:]).tensors()[0].problem
+
+
+def test_probes_that_reorder_an_unordered_tensor_do_not_widen_its_floor(calibrated):
+    model = Apply(lambda x: x.gather(1, (x * 1e-3 + 1.1).argsort(1)))
+    subject = calibrated(model, precision="float16", tolerance={"output.0": {"unordered": True}})
+    assert (subject.verdict(lambda _, y: y[:, ::-1]), subject.verdict(scaled(1.05))) == ("pass", "mismatch")

@@ -11,6 +11,8 @@ from hypothesis.extra import numpy as arrays
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+from equiv.calibrate.tensor import TensorCalibrator
+from equiv.compare.calibration import Calibration
 from equiv.golden import Golden, Header, container
 from equiv.records.errors import GoldenIsProtected, StageError
 from equiv.records.tensors import Step
@@ -112,6 +114,8 @@ DIE_AT_LINE = """
 import os, sys
 from pathlib import Path
 import numpy as np
+from equiv.calibrate.tensor import TensorCalibrator
+from equiv.compare.calibration import Calibration
 from equiv.golden import container
 
 def write(value):
@@ -145,3 +149,25 @@ def test_a_kill_at_any_line_leaves_the_old_or_the_new(path):
     values = seen.stdout.split()
     assert (values[0], values[-1], values) == ("1", "2", sorted(values))
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("new_rows", [64, 1])
+def test_spreads_add_at_most_a_third_though_rows_repeat(path, new_rows):
+    random = np.random.default_rng(0)
+    rows = random.standard_normal((64 * 40, 128)).astype(np.float32)
+    deviations = 1e-6 * random.lognormal(0, 3, (64, 128))
+
+    def write_with(spreads):
+        steps = []
+        for start in range(0, 40 * new_rows, new_rows):
+            y = rows[start : start + 64]
+            probes = [y + deviations * random.standard_normal(y.shape) for _ in range(5)]
+            floor = TensorCalibrator("float32", "", "", None).calibrate(y, probes, [], spreads)
+            steps.append(Step({}, {"y": y}, {"float32": {"y": floor}}))
+        Golden.write(path, Header({}, ["y"], [], 40, "", {}), steps)
+        return path.stat().st_size
+
+    assert write_with(spreads=False) * 4 / 3 >= write_with(spreads=True)
+    kept = [bool(Calibration.unpack(step.floors["float32"]["y"]).ieee.spreads) for step in Golden(path, "G")]
+    assert kept[0]
+    assert all(kept) == (new_rows == 64)
