@@ -21,6 +21,10 @@ OUTLIER = 24
 MOST_OUTLIERS, MOST_JUMPS = 32, 4096
 LEAST_SLACK, MOST_SLACK = 1.1, 3.5
 UNBOUNDED = 1e300
+LEAST_BITS = 3
+"""No spread is under this many last bits, as a correct runtime may be one or two off in every element."""
+FEW_PROBES = 1.4
+"""The margin on a ratio that only two probes have shown."""
 INDEPENDENT = 4
 """The first so many probes are never mirrors of each other."""
 
@@ -80,7 +84,8 @@ def fit(expected: Array, moves: Moves, stored_as: Format, with_spreads: bool) ->
     moved = (moves.rms > 0) & np.isfinite(expected) & ~is_mask(expected)
     if np.count_nonzero(moved) < FEWEST:
         return floor
-    spreads = np.where(moved, np.maximum(moves.rms, _last_bit(np.abs(expected, dtype=np.float64), stored_as)), 0)
+    least = LEAST_BITS * _last_bit(np.abs(expected, dtype=np.float64), stored_as)
+    spreads = np.where(moved, np.clip(moves.rms, least, UNBOUNDED), 0)
     return replace(floor, spreads=Spreads.of(spreads, moves.coherence, float(floor.levels[-1])))
 
 
@@ -101,7 +106,7 @@ class Widening:
         scaled = fine.greatest * min(typical, overall)
         greatest = np.fmin(np.maximum(rough.greatest, scaled), UNBOUNDED)
         wider = _shared_limits(expected, greatest, max(fine.least_slack, rough.least_slack), stored_as)
-        return replace(wider, spreads=floor.spreads and floor.spreads.sampled(typical))
+        return replace(wider, spreads=floor.spreads and floor.spreads.sampled(typical * FEW_PROBES))
 
     def _ratios(self, fine: Moves, rough: Moves) -> list[float]:
         """How many times further the typical element moves, and the tensor as a whole."""

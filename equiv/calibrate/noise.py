@@ -113,6 +113,8 @@ class Noise:
         return 16 * deviation < self.format.rounding
 
     def draw(self, like: Array, deviation: float) -> Array:
+        if like.dtype.kind == "c":
+            return np.asarray(self.draw(like.real, deviation) + np.complex64(1j) * self.draw(like.real, deviation))
         self._position = (self._position * 1_664_525 + 1_013_904_223) % 2**32
         start = (self._position >> 8) % _POOL
         factor = np.float32(self._sign * deviation)

@@ -325,10 +325,7 @@ def fourier(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
         length = sum(max(args[0].shape[axis], result.shape[axis]) for axis in axes)
         level = np.sqrt(np.mean(np.abs(values) ** 2, axes, keepdims=True))
         deviation = max(FOURIER * SINGLE.unit * length, noise.accumulating(length / 2), noise.rounding(result))
-        errors = noise.draw(values, deviation)
-        if result.is_complex():
-            errors = errors + 1j * noise.draw(values, deviation)
-        add(result, values, errors * level)
+        add(result, values, noise.draw(values, deviation) * level)
     return _rounded(noise, result)
 
 

@@ -32,7 +32,7 @@ class Weights:
             return  # A file holds the same bits everywhere.
         noise.rewind(stream=1)
         for number, tensor in enumerate((*self._module.parameters(), *self._module.buffers())):
-            if is_float(tensor) and not tensor.is_complex() and tensor.numel() and tensor.is_contiguous():
+            if is_float(tensor) and tensor.numel() and tensor.is_contiguous():
                 self._originals.append((tensor, tensor.clone()))
                 flat = tensor.detach().view(-1)
                 drawn = self._drawing_error(number, flat) if noise.format is SINGLE else 0.0
@@ -52,7 +52,7 @@ class Weights:
 
     def _drawing_error(self, number: int, flat: torch.Tensor) -> float:
         if number not in self._drawing_errors:
-            self._drawing_errors[number] = _drawing_error(read(flat[:SAMPLE]))
+            self._drawing_errors[number] = _drawing_error(read(flat[:SAMPLE]).real)
         return self._drawing_errors[number]
 
 
@@ -68,13 +68,13 @@ def _drawing_error(values: Array) -> float:
 
 def recomputed(noise: Noise, values: Array) -> Array:
     """An initial state as another machine might compute it, perhaps with a whole encoder."""
-    if values.dtype.kind != "f":
+    if values.dtype.kind not in "fc":
         return values
     with np.errstate(all="ignore"):
         inexact = ~noise.is_exact(values) & np.isfinite(values)
         if not inexact.any():
             return values
-        level = np.sqrt(np.mean(np.square(values[inexact], dtype=np.float64)))
+        level = np.sqrt(np.mean(np.square(np.abs(values[inexact]), dtype=np.float64)))
         return np.asarray(values + noise.draw(values, COMPUTED * SINGLE.unit * level) * inexact, values.dtype)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -96,14 +97,18 @@ class Judge:
             self._series.add(step, Worst())
             return
         self.is_empty = False
-        is_integer = expected.dtype.kind in "biu"
         floor = calibration.floor(self._arithmetic)
-        limit = EXACT if is_integer else self._limit(floor)
-        pair = Pair(step, expected, actual, valid, floor, limit, self._precision, self._allow_nan)
-        if is_integer:
-            self._add_integers(pair)
+        paired = partial(
+            Pair, step, expected, actual, valid, floor, precision=self._precision, allow_nan=self._allow_nan
+        )
+        if expected.dtype.kind not in "biu":
+            self._add_floats(paired(self._limit(floor)))
+            return
+        self._has_integers = True
+        if (errors := ExactRule.errors(expected, actual)) is None:
+            self._series.add(step, Worst())
         else:
-            self._add_floats(pair)
+            self._add_unequal_integers(paired(EXACT), errors)
 
     @property
     def lost_state(self) -> LostState | None:
@@ -152,12 +157,7 @@ class Judge:
             return floor
         return UNLIMITED if self._calibrated else EXACT
 
-    def _add_integers(self, pair: Pair) -> None:
-        self._has_integers = True
-        errors = ExactRule.errors(pair.expected, pair.actual)
-        if errors is None:
-            self._series.add(pair.step, Worst())
-            return
+    def _add_unequal_integers(self, pair: Pair, errors: Array) -> None:
         error = float(errors.max())
         self._record(pair.step, Worst(math.inf, error, 0.0, error), math.inf)
         if not self._first_excess:

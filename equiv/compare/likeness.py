@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
@@ -19,16 +20,35 @@ USUAL_FACTOR, GREATEST_FACTOR = 1.4, 6
 """How far apart one tensor's floors may lie, over all steps and at any one. Another CPU moves them less than this."""
 
 
+@dataclass
+class _Distance:
+    """In octaves, between one kind of limit of one tensor in the two calibrations."""
+
+    total: float = 0.0
+    greatest: float = 0.0
+    steps: int = 0
+
+    def add(self, octaves: float) -> None:
+        self.total += octaves
+        self.greatest = max(self.greatest, abs(octaves))
+        self.steps += 1
+
+    @property
+    def is_small(self) -> bool:
+        usual = abs(self.total) / self.steps
+        return usual <= math.log2(USUAL_FACTOR) and self.greatest <= math.log2(GREATEST_FACTOR)
+
+
 def tensors_with_other_floors(steps: Iterable[tuple[Step, Step]]) -> list[str]:
     """Each pair is a stored step and a fresh one."""
-    octaves: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    distances: dict[tuple[str, str, str], _Distance] = defaultdict(_Distance)
     for stored, fresh in steps:
         for precision, floors in fresh.floors.items():
             for name, packed in floors.items():
                 then, now = Calibration.unpack(stored.floors[precision][name]), Calibration.unpack(packed)
                 for limit, apart in _differences(then, now, real(fresh.expected[name])):
-                    octaves[name, precision, limit].append(apart)
-    return list(dict.fromkeys(name for (name, *_), apart in octaves.items() if not _are_close(apart)))
+                    distances[name, precision, limit].add(apart)
+    return list(dict.fromkeys(name for (name, *_), distance in distances.items() if not distance.is_small))
 
 
 def _differences(then: Calibration, now: Calibration, expected: Array) -> Iterator[tuple[str, float]]:
@@ -56,8 +76,3 @@ def _typical_apart(stored: Spreads, fresh: Spreads) -> float:
     first, second = stored.sample(), fresh.sample()
     moved = (first > 0) & (second > 0)
     return float(np.median(np.log2(first[moved] / second[moved]))) if moved.any() else 0.0
-
-
-def _are_close(octaves: list[float]) -> bool:
-    usual, greatest = abs(sum(octaves)) / len(octaves), max(map(abs, octaves))
-    return usual <= math.log2(USUAL_FACTOR) and greatest <= math.log2(GREATEST_FACTOR)

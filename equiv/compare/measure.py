@@ -22,6 +22,17 @@ class Worst(NamedTuple):
     """Of any element. It is infinite if a NaN or an infinity is unmatched."""
 
 
+class Measures(NamedTuple):
+    """All that one pass over both tensors finds."""
+
+    worst: Worst
+    signal: float
+    """The sum of the expected squares, masks and special values included."""
+    noise: float
+    loudest: int
+    """Where the block with the most signal starts."""
+
+
 def real(tensor: Array) -> Array:
     """Complex numbers as pairs along a new last axis."""
     return np.stack([tensor.real, tensor.imag], -1) if tensor.dtype.kind == "c" else tensor
@@ -54,31 +65,45 @@ def ratios_of(errors: Array, limits: Array) -> Array:
 
 
 def find_worst(expected: Array, actual: Array, limit: Limit, allow_nan: bool) -> Worst:
-    least = limit.least
-    ratio, error, allowed, max_error = 0.0, 0.0, least, 0.0
+    return measure(expected, actual, limit, allow_nan).worst
+
+
+def measure(expected: Array, actual: Array, limit: Limit, allow_nan: bool) -> Measures:
+    worst = Worst(limit=limit.least)
+    max_error = signal = noise = 0.0
+    loudest = 0.0, 0
     for start, wanted, got in blocks(expected, actual):
         errors = got - wanted
+        power = float(wanted.dot(wanted))
+        signal += power
+        noise += float(errors.dot(errors))
+        loudest = max(loudest, (power, start))
         np.abs(errors, out=errors)
         peak = errors.item(errors.argmax())
         if not math.isfinite(peak):
             errors = errors_of(wanted, got, allow_nan)
             peak = errors.item(errors.argmax())
         max_error = max(max_error, peak)
-        if peak <= ratio * least or peak == 0:
-            continue
-        if limit.is_flat:
-            ratio, error = peak / least if least else math.inf, peak
-            continue
-        if start and limit.covers(wanted, errors, ratio):
-            continue
-        limits = limit.of(wanted, start)
-        ratios = errors / limits
-        if math.isnan(ratios.item(at := ratios.argmax())):
-            ratios = ratios_of(errors, limits)
-            at = ratios.argmax()
-        if ratios.item(at) > ratio:
-            ratio, error, allowed = ratios.item(at), errors.item(at), limits.item(at)
-    return Worst(ratio, error, allowed, max_error)
+        if peak and not peak <= worst.ratio * limit.least:
+            worst = _worse(worst, start, wanted, errors, peak, limit)
+    return Measures(Worst(worst.ratio, worst.error, worst.limit, max_error), signal, noise, loudest[1])
+
+
+def _worse(worst: Worst, start: int, expected: Array, errors: Array, peak: float, limit: Limit) -> Worst:
+    """The worst element of this block, if it is worse than the worst so far."""
+    if limit.is_flat:
+        return Worst(peak / limit.least if limit.least else math.inf, peak, limit.least)
+    if start and limit.covers(expected, errors, worst.ratio):
+        return worst
+    limits = limit.of(expected, start)
+    ratios = errors / limits
+    at = ratios.argmax()
+    if math.isnan(ratios.item(at)):
+        ratios = ratios_of(errors, limits)
+        at = ratios.argmax()
+    if ratios.item(at) > worst.ratio:
+        return Worst(ratios.item(at), errors.item(at), limits.item(at))
+    return worst
 
 
 def all_ratios(expected: Array, actual: Array, limit: Limit, allow_nan: bool) -> Array:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from equiv.compare.limits import Floor, Limit, NoFloor
-from equiv.compare.masks import mask_level
-from equiv.compare.measure import Worst, all_ratios, blocks, find_worst
-from equiv.compare.sampling import SAMPLE, sample_positions
+from equiv.compare.masks import SMALL_MASK, mask_level
+from equiv.compare.measure import BLOCK, all_ratios, blocks, measure
+from equiv.compare.sampling import SAMPLE, sample_of, sample_positions
 from equiv.records.tensors import Array, Precision
 
 NEGLIGIBLE: dict[Precision, float] = {"float32": 2e-5, "float16": 0.02, "bfloat16": 0.1}
@@ -43,7 +43,7 @@ class Witnesses(NamedTuple):
     limits: Array
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pair:
     """Both tensors have one shape, are not empty, and are zero outside `valid`."""
 
@@ -57,25 +57,21 @@ class Pair:
     precision: Precision
     allow_nan: bool
 
+    def __post_init__(self) -> None:
+        self.worst, signal, noise, self._loudest = measure(self.expected, self.actual, self.limit, self.allow_nan)
+        # Most tensors are too quiet to hold a mask, and loud enough for sums of squares in float32.
+        self._is_ordinary = 1e-12 < signal < 1e30 and noise < 1e30
+        self.mask_level = -math.inf if signal < SMALL_MASK**2 / 2 else mask_level(self.expected)
+        self._is_ordinary &= self.mask_level == -math.inf
+        self.powers = Powers(signal, noise) if self._is_ordinary else self._careful_powers()
+
     @property
     def count(self) -> int:
         return self.expected.size if self.valid is None else int(np.count_nonzero(self.valid))
 
     @cached_property
-    def worst(self) -> Worst:
-        return find_worst(self.expected, self.actual, self.limit, self.allow_nan)
-
-    @cached_property
     def ratios(self) -> Array:
         return all_ratios(self.expected, self.actual, self.limit, self.allow_nan)
-
-    @cached_property
-    def mask_level(self) -> float:
-        return mask_level(self.expected)
-
-    @cached_property
-    def powers(self) -> Powers:
-        return powers(self.expected, self.actual, self.mask_level)
 
     @property
     def is_silence(self) -> bool:
@@ -85,25 +81,41 @@ class Pair:
         least = float(self.floor.levels[0])
         if self.worst.max_error > min(least, NEGLIGIBLE[self.precision]):
             return False
+        if self.powers.signal > least * least * self.expected.size:
+            return False
         return bool(np.abs(self.expected).max() <= least)
 
     def witnesses(self, with_greatest: bool) -> Witnesses:
         """The sample's elements that count, and perhaps the greatest, which is all that a sparse tensor has."""
-        positions = sample_positions(self.expected.size)
+        positions, values = sample_positions(self.expected.size), sample_of(self.expected)
         if with_greatest and self.expected.size > SAMPLE:
-            positions = np.append(positions, _greatest(self.expected, self.mask_level))
-        values = self.expected.flat[positions].astype(np.float64)
-        counts = np.isfinite(values) & (values > self.mask_level)
-        if self.valid is not None:
-            counts &= self.valid.flat[positions]
-        return Witnesses(values[counts], self.limit.at(values[counts], positions[counts]))
+            positions = np.append(positions, self._greatest())
+            values = self.expected.flat[positions]
+        values = values.astype(np.float64)
+        if self.valid is not None or not self._is_ordinary:
+            counts = np.isfinite(values) & (values > self.mask_level)
+            if self.valid is not None:
+                counts &= self.valid.flat[positions]
+            values, positions = values[counts], positions[counts]
+        return Witnesses(values, self.limit.at(values, positions))
 
+    def _greatest(self) -> int:
+        """The position of a great element that is no mask."""
+        if self._is_ordinary:
+            flat = self.expected.reshape(-1) if self.expected.flags.c_contiguous else self.expected.flat
+            block = flat[self._loudest : self._loudest + BLOCK]
+            return self._loudest + int(np.abs(block).argmax())
+        ordinary = np.isfinite(self.expected) & (self.expected > np.float64(self.mask_level))
+        return int(np.where(ordinary, np.abs(self.expected), 0).argmax())
 
-def _greatest(tensor: Array, level: float) -> list[int]:
-    if level == -math.inf:
-        return [int(tensor.argmin()), int(tensor.argmax())]
-    ordinary = np.isfinite(tensor) & (tensor > np.float64(level))
-    return [int(np.where(ordinary, np.abs(tensor), 0).argmax())]
+    def _careful_powers(self) -> Powers:
+        signal = noise = 0.0
+        for _, wanted, got in blocks(self.expected, self.actual):
+            wanted, got = signal_of(wanted, got, self.mask_level)
+            errors = got - wanted
+            signal += float(wanted @ wanted)
+            noise += float(errors @ errors)
+        return Powers(signal, noise)
 
 
 def signal_of(expected: Array, actual: Array, level: float) -> tuple[Array, Array]:
@@ -112,15 +124,3 @@ def signal_of(expected: Array, actual: Array, level: float) -> tuple[Array, Arra
     masked = (expected <= level) & (np.abs(actual / expected - 1) < SAME_MASK)
     kept = np.isfinite(expected) & ~masked
     return expected[kept], actual[kept]
-
-
-def powers(expected: Array, actual: Array, level: float) -> Powers:
-    signal = noise = 0.0
-    for _, wanted, got in blocks(expected, actual):
-        # float32 is several times faster, and will do unless the squares leave its range.
-        if level > -math.inf or not 1e-12 < float(wanted @ wanted) < 1e30:
-            wanted, got = signal_of(wanted, got, level)
-        errors = got - wanted
-        signal += float(wanted @ wanted)
-        noise += float(errors @ errors)
-    return Powers(signal, noise)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from equiv.compare.limits import Floor, NoFloor, Stated
-from equiv.compare.measure import errors_of, find_worst, unequal
+from equiv.compare.measure import find_worst, unequal
 from equiv.compare.pair import Pair
 from equiv.compare.sampling import sample_of
-from equiv.compare.spreads import FEWEST, lower_median
+from equiv.compare.spreads import FEWEST
 from equiv.compare.trackers import WideFloorTracker
 from equiv.records.tensors import Array, Precision
 from equiv.records.tolerance import Tolerance
@@ -91,7 +91,7 @@ class ElementwiseRule(Rule):
 
     def _resolution(self, pair: Pair) -> float:
         values, limits = pair.witnesses(with_greatest=not self._outliers)
-        ratios = np.where(values == 0, 0, np.abs(values) / limits)
+        ratios = np.fmax(np.abs(values) / limits, 0)  # Zero over a limit of zero shows nothing.
         return _inverse(self._greatest_inlier(ratios, len(ratios)))
 
     def _excess(self, pair: Pair) -> str:
@@ -146,7 +146,7 @@ class CalibratedRule(ElementwiseRule):
             return None
         spreads = floor.spreads.sample()
         expected, actual = sample_of(pair.expected), sample_of(pair.actual)
-        counts = spreads > 0
+        counts = (spreads > 0) & np.isfinite(expected)
         if pair.valid is not None:
             counts &= sample_of(pair.valid)
         count = int(np.count_nonzero(counts))
@@ -155,9 +155,11 @@ class CalibratedRule(ElementwiseRule):
             return None
         expected, actual = expected[counts], actual[counts]
         limits = spreads[counts] * floor.spreads.typical_limit(inliers)
-        ratios = np.sort(errors_of(expected, actual, pair.allow_nan) / limits)
-        signal = np.sort(np.abs(expected) / limits)
-        return Use(lower_median(ratios[:inliers]), "", _inverse(lower_median(signal[:inliers])))
+        # The signal goes through the same test, as an error of 100% would.
+        ratios = np.abs([np.subtract(actual, expected, dtype=np.float64), expected]) / limits
+        middle = (inliers - 1) // 2
+        error, signal = np.partition(ratios, middle)[:, middle].tolist()
+        return Use(error, "", _inverse(signal))
 
     def unjudged(self) -> str:
         if self._no_floor == SHAPE_VARIES:

@@ -23,4 +23,5 @@ def sample_positions(size: int) -> Array:
 def sample_of(tensor: Array) -> Array:
     if tensor.size <= SAMPLE:
         return tensor.reshape(-1)
-    return tensor.flat[sample_positions(tensor.size)]
+    flat = tensor.reshape(-1) if tensor.flags.c_contiguous else tensor.flat
+    return flat[sample_positions(tensor.size)]

@@ -17,14 +17,18 @@ REACH = 24
 
 Five probes can put a spread several times too low by luck, and a large tensor has many chances.
 """
-TYPICAL = 1.0
-"""The limit on the median error, in spreads, of many independent elements. Correct runtimes use 0.1 to 0.4."""
+TYPICAL = 0.7
+"""The limit on the median error, in spreads, of many independent elements. Correct runtimes use 0.05 to 0.3."""
 LUCK = 9
 """What is added to that limit for elements that move as one."""
 FEWEST = 8
 """Of fewer elements, the median says no more than the worst."""
 
 _CODES_PER_OCTAVE = 2
+_SHARES = np.append(0, np.exp2(-np.arange(255) / _CODES_PER_OCTAVE))
+"""By code: a spread's share of the greatest."""
+_TOP = 2000
+"""Beyond this, floats overflow."""
 _HEAD = struct.Struct("<hBB")
 
 
@@ -58,7 +62,7 @@ class Spreads:
 
     @property
     def least_cap(self) -> float:
-        return REACH * float(self._values[self.usual]) if self.caps_elements else math.inf
+        return REACH * self._greatest * _SHARES.item(self.usual) if self.caps_elements else math.inf
 
     def caps(self, where: slice | Array) -> Array:
         """The limits of these elements. One that no probe moved may still be at a ReLU's edge, and gets none."""
@@ -67,27 +71,25 @@ class Spreads:
 
     def sample(self) -> Array:
         """The spreads of the sample's elements."""
-        spreads: Array = self._values[sample_of(self.codes)]
+        spreads: Array = self._greatest * _SHARES[sample_of(self.codes)]
         return spreads
 
     def sampled(self, times: float = 1) -> Self:
         """The sample's spreads alone, so many times as wide."""
         shift = math.ceil(math.log2(times) * _CODES_PER_OCTAVE)
-        return type(self)(sample_of(self.codes), self.top + shift, self.coherence)
+        return type(self)(sample_of(self.codes), min(self.top + shift, _TOP), self.coherence)
 
     def typical_limit(self, count: int) -> float:
         """The limit on the median of `count` errors, each in units of its spread."""
         return TYPICAL + LUCK * max(self.coherence, 1 / count)
 
-    @cached_property
-    def _values(self) -> Array:
-        values: Array = np.exp2((self.top + 1 - np.arange(256)) / _CODES_PER_OCTAVE)
-        values[0] = 0
-        return values
+    @property
+    def _greatest(self) -> float:
+        return float(2 ** (self.top / _CODES_PER_OCTAVE))
 
     @cached_property
     def _caps(self) -> Array:
-        caps: Array = np.maximum(REACH * self._values, self.least_cap)
+        caps: Array = np.maximum(REACH * self._greatest * _SHARES, self.least_cap)
         caps[0] = np.inf
         return caps
 

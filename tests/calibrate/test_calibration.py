@@ -89,6 +89,7 @@ OPERATORS = {
         F.conv2d(x.view(1, 16, 4, 4), w := x.repeat(9, 1).view(16, 16, 3, 3)), w
     ),
     "spectrum": lambda x: torch.fft.irfft(torch.fft.rfft(x) * 0.3),
+    "complex": lambda x: (torch.fft.fft(x) * torch.polar(x.abs(), x) / (x + 3j)).exp().sum(0).imag,
     "resampling": lambda x: F.avg_pool1d(F.interpolate(x[None], size=99, mode="linear"), 3),
     "empty": lambda x: torch.cat([F.layer_norm(x[:0], (64,)).softmax(1).cumsum(0), x * 1.1 + x[:0].sum()]),
     "no rule": lambda x: torch.atan(x).lerp(x, 0.3),
