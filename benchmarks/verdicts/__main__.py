@@ -8,9 +8,11 @@ from pathlib import Path
 import torch
 
 from benchmarks.verdicts import tables
+from benchmarks.verdicts.arm import Arm
 from benchmarks.verdicts.halves import HALVES
 from benchmarks.verdicts.running import Bench
 from benchmarks.verdicts.trials import Trials
+from equiv.records.errors import EquivError
 
 
 def main():
@@ -19,14 +21,19 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", default="", help="run the subjects whose name contains this")
     parser.add_argument("--trained", action="store_true", help="also download and run Whisper-tiny and distilgpt2")
+    parser.add_argument("--arm", metavar="COMMAND", help="also run on the ARM device whose Python this starts")
     options = parser.parse_args()
     subjects = [subject for subject in HALVES[options.half] if options.trained or not subject.is_trained]
     subjects = [subject for subject in subjects if options.only in subject.name]
     if not subjects:
         parser.error(f"no subject of the {options.half} half has '{options.only}' in its name")
     torch.set_num_threads(1)
+    try:
+        arm = Arm(options.arm) if options.arm else None
+    except EquivError as error:
+        parser.error(str(error))
     with tempfile.TemporaryDirectory() as scratch:
-        print(tables.verdicts(list(trials(subjects, options.seeds, None, Path(scratch)))))
+        print(tables.verdicts(list(trials(subjects, options.seeds, arm, Path(scratch)))))
 
 
 def trials(subjects, seeds, arm, scratch):

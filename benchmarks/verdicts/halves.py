@@ -48,7 +48,7 @@ TUNING = [
     operator("group norm", partial(nn.GroupNorm, 2, 8), (1, 8, 32, 32)),
     operator("linear of 4096", partial(nn.Linear, 4096, 32), (1, 4096)),
     operator("linear to one", partial(nn.Linear, 16, 1), (1, 16), schedule={"steps": 1000}),
-    operator("conv 3x3", partial(nn.Conv2d, 32, 32, 3, padding=1), (1, 32, 28, 28)),
+    operator("conv 3x3", partial(nn.Conv2d, 32, 32, 3, padding=1), (1, 32, 28, 28), wrong_on_arm=("ncnn",)),
     operator("transposed conv", partial(nn.ConvTranspose1d, 32, 8, 8, 4), (1, 32, 16)),
     function("mean of an image", lambda x: x.mean((2, 3)), (1, 3, 224, 224), (0, 1)),
     function("exp", torch.exp, span=(-10, 10)),
@@ -77,7 +77,9 @@ TUNING = [
     operator("instance norm", partial(nn.InstanceNorm2d, 4, affine=True), (1, 4, 48, 48), (0, 1)),
     operator("linear of 1024", partial(nn.Linear, 1024, 256), (1, 6, 1024), (0, 2)),
     operator("depthwise conv", partial(nn.Conv1d, 64, 64, 15, padding=7, groups=64), (1, 64, 40)),
-    operator("wide conv 3x3", partial(nn.Conv2d, 64, 96, 3, padding=1), (1, 64, 20, 20), (0, 3)),
+    operator(
+        "wide conv 3x3", partial(nn.Conv2d, 64, 96, 3, padding=1), (1, 64, 20, 20), (0, 3), wrong_on_arm=("ncnn",)
+    ),
     operator("average pool", partial(nn.AvgPool2d, 5), (1, 4, 30, 30)),
     function("sum", lambda x: x.sum(2), (1, 2, 8000)),
     function("log", torch.log, span=(0.5, 2)),

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.verdicts import rules
+from benchmarks.verdicts import arm, rules
 from benchmarks.verdicts.faults import STRUCTURAL, distortions, faults
 from benchmarks.verdicts.models import Spectrum
 from equiv.backends import registry
+from equiv.records.errors import EquivError
 
 DISTORTION = {"float32": 1e-3, "float16": 0.05, "bfloat16": 0.25}
 CORRECT, REAL_FAULT, NO_LOAD = "", "real", "does not load"
@@ -31,10 +32,10 @@ class Trial:
 
 
 class Trials:
-    """Those of one subject, seed and precision. `arm` opens sessions on an ARM device, if there is one."""
+    """Those of one subject, seed and precision. `device` is an `Arm`, or None."""
 
-    def __init__(self, subject, bench, precision, arm):
-        self._subject, self._bench, self._precision, self._arm = subject, bench, precision, arm
+    def __init__(self, subject, bench, precision, device):
+        self._subject, self._bench, self._precision, self._arm = subject, bench, precision, device
         self._floors = bench.floors(precision)
         self._a_correct_stream = None
 
@@ -61,6 +62,19 @@ class Trials:
         target, artifact = bench.convert(runtime, self._precision, self._subject.exporter, directory)
         self._a_correct_stream = bench.on_session(registry.create(runtime, target).load(artifact, bench.signature))
         yield self._judge(f"on {runtime}", CORRECT, self._a_correct_stream)
+        if self._arm and runtime in arm.RUNTIMES:
+            yield self._on_arm(target, artifact)
+
+    def _on_arm(self, target, artifact):
+        name = f"on {target.use}"
+        is_wrong = self._precision == "float16" and target.use in self._subject.wrong_on_arm
+        try:
+            session = self._arm.load(target, artifact, self._bench.signature, with_winograd=is_wrong)
+        except EquivError as error:
+            return Trial(f"{self._label(name)}: {str(error)[:160]}", self._precision, True, NO_LOAD, "error", 0, {})
+        actual = self._bench.on_session(session)
+        kind = REAL_FAULT if is_wrong else CORRECT
+        return self._judge(name, kind, actual, session.execution().arithmetic, on_arm=True)
 
     def _seeded_faults(self):
         """Half precision is tried on structural faults alone: the others are of the size of its rounding, or less."""

@@ -45,13 +45,12 @@ HALF_SUMMING = 1.0
 """The same for a sum in float16. Its margin is less, or deep models could not be judged at all."""
 
 _POOL = 2**17 - 1
-_GREATEST_DRAW = math.sqrt(3)
 
 
 @cache
 def _pool() -> Array:
     """Twice over, so that a run can start anywhere. Uniform, since a rounding error has no tail."""
-    values = np.random.default_rng(0).uniform(-_GREATEST_DRAW, _GREATEST_DRAW, _POOL).astype(np.float32)
+    values = np.random.default_rng(0).uniform(-math.sqrt(3), math.sqrt(3), _POOL).astype(np.float32)
     return np.concatenate([values, values])
 
 
@@ -128,8 +127,8 @@ class Noise:
             return np.asarray(errors * values)
         # A tiny number loses digits, and may vanish, but it keeps its sign.
         sizes = np.abs(values)
-        errors *= np.minimum(sizes + HALF.tiny, sizes * np.float32(1 / (_GREATEST_DRAW * deviation)))
-        return np.asarray(errors)
+        errors *= sizes + HALF.tiny
+        return np.asarray(errors if errors.dtype.kind == "c" else np.maximum(errors, -sizes) * np.sign(values))
 
     def inexact(self, values: Array, errors: Array) -> Array:
         """The errors, but for those of values that every runtime gets exactly."""

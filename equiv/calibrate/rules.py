@@ -34,7 +34,7 @@ In the second case all that is lost is results too small for a normal number.
 """
 ESTIMATE = 2e-5
 """The relative error of NEON's 8-bit estimate of a reciprocal, or of its root, after one step of Newton's method."""
-FOURIER = 3
+FOURIER = 4
 """The error of a Fourier transform, in float32 units of the spectrum's level for each point of its length.
 
 Runtimes build their sines from float32 angles of up to 2 pi times the length.

@@ -1,0 +1,22 @@
+"""Sessions on an ARM device."""
+
+from equiv.backends import registry
+from equiv.case import Target
+from equiv.devices import Device, DeviceSession
+
+RUNTIMES = ("onnxruntime", "ncnn")
+
+
+class Arm:
+    def __init__(self, command):
+        self._command = command
+        self._device = Device("arm", command, RUNTIMES)
+
+    def load(self, target, artifact, signature, with_winograd):
+        """Winograd's method really loses digits in float16, so a correct conversion for ncnn goes without it."""
+        if target.use == "ncnn" and target.precision == "float16" and not with_winograd:
+            target = Target(use="ncnn", precision="float16", options={"use_winograd_convolution": False})
+        if not self._device.is_open:
+            self._device = Device("arm", self._command, RUNTIMES)
+        portable = registry.create(target.use, target).portable_session(artifact)
+        return DeviceSession(self._device, artifact, signature, portable)
