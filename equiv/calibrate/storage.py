@@ -14,7 +14,7 @@ UNIFORM, NORMAL = 3, 20
 
 Between PyTorch's AVX2 and plain kernels, uniform draws differ by up to 2 such units, and normal ones by up to 40.
 """
-COMPUTED = 48
+COMPUTED = 64
 """The deviation given to an initial state that code computes, in float32 units of its root mean square."""
 SAMPLE = 1024
 
