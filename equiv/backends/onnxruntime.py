@@ -16,8 +16,10 @@ from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Signature
 from equiv.sessions import Session
 
-# What the dynamo exporter imports on its first call. One that a later torch lacks is passed over.
+# What the dynamo exporter imports on its first call. One that another version lacks is passed over.
 DYNAMO_MODULES = (
+    "onnxscript._framework_apis.torch_2_11",
+    "sympy.tensor.tensor",
     "torch._dynamo",
     "torch._inductor.sizevars",
     "torch.export._trace",

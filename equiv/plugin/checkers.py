@@ -32,7 +32,7 @@ class Checkers:
         self._jobs = _jobs(config)
         self._ahead = WorkAhead(self._jobs) if self._jobs > 1 else None
         self._open: dict[CaseFile, Checker] = {}
-        self._queued: set[CaseItem] = set()
+        self._queued: set[tuple[CaseFile, str]] = set()
         config.add_cleanup(self._close_all)
 
     def for_item(self, item: CaseItem) -> Checker:
@@ -42,17 +42,17 @@ class Checkers:
             if checker.runner.surroundings != surroundings:  # A hook has changed them since it was opened.
                 self.close(file)
         if self._ahead:
-            for upcoming in self._upcoming(item):
-                entry = NamedBackend.of(upcoming.parent.case, upcoming.backend)
-                if upcoming not in self._queued:
-                    self._ahead.add(self._checker(upcoming.parent).runner, entry, upcoming.schedule)
-                self._queued.add(upcoming)
+            for (file, backend), items in groupby(self._upcoming(item), lambda other: (other.parent, other.backend)):
+                if (file, backend) not in self._queued:
+                    self._queued.add((file, backend))
+                    schedules = [other.schedule for other in items]
+                    self._ahead.add(self._checker(file).runner, NamedBackend.of(file.case, backend), schedules)
         return self._checker(item.parent)
 
     def close(self, file: CaseFile) -> None:
         if checker := self._open.pop(file, None):
             checker.runner.close()
-        self._queued = {item for item in self._queued if item.parent is not file}
+        self._queued = {(other, backend) for other, backend in self._queued if other is not file}
 
     def _upcoming(self, item: CaseItem) -> Iterator[CaseItem]:
         """It stops at a test of another kind, which may write the very files that the cases after it read."""

@@ -5,7 +5,7 @@ no golden, as the run may stop before the item is reached.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -29,19 +29,20 @@ class WorkAhead:
         self._reserved = 0
         self._lock = threading.Lock()
 
-    def add(self, runner: CaseRunner, entry: NamedBackend, schedule: str) -> None:
-        self._pool.submit(self._prepare, runner.ahead(), entry, schedule)
+    def add(self, runner: CaseRunner, entry: NamedBackend, schedules: Sequence[str]) -> None:
+        """All of a backend's items are one task, since a second thread could only wait for the same conversion."""
+        self._pool.submit(self._prepare, runner.ahead(), entry, schedules)
 
     def close(self) -> None:
         """Close the runners first, which ends whatever is running."""
         self._pool.shutdown(cancel_futures=True)
 
-    def _prepare(self, runner: CaseRunner, entry: NamedBackend, schedule: str) -> None:
+    def _prepare(self, runner: CaseRunner, entry: NamedBackend, schedules: Sequence[str]) -> None:
         with suppress(Exception):  # The item meets the same failure in its turn, and reports it.
             if entry.reason_to_skip(runner.settings.devices) or machine.free_memory() < self._least_free:
                 return
-            is_checked = schedule in runner.case.schedules and not runner.settings.update
-            if is_checked and runner.reference_run(schedule).has_moved:
+            checked = [name for name in schedules if name in runner.case.schedules and not runner.settings.update]
+            if any(runner.reference_run(name).has_moved for name in checked):
                 return
             if not entry.is_reference:
                 with self._reserving(CONVERTER_BYTES + COPIES_OF_WEIGHTS * runner.plan(entry).weight_bytes):
