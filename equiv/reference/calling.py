@@ -155,18 +155,16 @@ def _by_name(step: Parameters, arguments: Sequence[Argument], constants: Collect
     named = {a.name: a for a in arguments if a.name in step.names or step.reads_keyword(a.name)}
     others = [argument for argument in arguments if named.get(argument.name) is not argument]
     free = [name for name in step.positional if name not in named]
-    if not step.takes_keywords:
+    if not step.keywords:
         yield _bind(step, named, others)
         return
     needed = sum(name in step.required for name in free)
     # A flag such as `output_attentions` must not land in an optional tensor, as it would by position.
-    flags = [
-        a
-        for a, name in zip(others[needed:], free[needed:], strict=False)
-        if a.name in constants and name in step.tensors
-    ]
-    placed = [argument for argument in others if argument not in flags][: len(free)]
-    # A wrapper that takes `*args, **kwargs` is tried with names first, as wrong ones raise and a wrong order does not.
+    optional = zip(others[needed:], free[needed:], strict=False)
+    flags = [argument for argument, name in optional if argument.name in constants and name in step.tensors]
+    placed = [argument for argument in others if argument not in flags]
+    if step.is_wrapper or not step.takes_more:  # A wrapper gets names first: wrong ones raise, unlike a wrong order.
+        placed = placed[: len(free)]
     yield _bind(step, named | {a.name: a for a in others if a not in placed}, placed)
     with suppress(_Misfit):
         yield _bind(step, named | {a.name: a for a in others[needed:]}, others[:needed])

@@ -62,6 +62,7 @@ def _takes_results_back(reference: TorchReference, names: Sequence[str]) -> bool
 
 
 def _gives(results: Sequence[Array], module: FlatModule, values: unset.Values, reference: TorchReference) -> bool:
+    """A step that cannot even run on these values does not give them."""
     try:
         return unset.agree(results, unset.step_results(module, values, reference.reset))
     except Exception:

@@ -11,7 +11,7 @@ from torch import nn
 
 _STATE = re.compile(
     r"^[hc]([x\d]|_\w+)?$|^hc$|^[rs]\d+i?$|(^|_)(rec|recurrent|kv)(\d|_|$)"
-    r"|state|cache|hidden|cell|mem|past|prev|buf|carry|history|context",
+    r"|^last(_|$)|state|cache|hidden|cell|mem|past|prev|buf|carry|history|context",
     re.I,
 )
 
@@ -25,7 +25,8 @@ class Parameters:
     keyword_only: tuple[str, ...] = ()
     takes_more: bool = False
     """Whether it has `*args`."""
-    takes_keywords: bool = False
+    keywords: str = ""
+    """The name of its `**kwargs`, if it has any."""
     default_to_none: tuple[str, ...] = ()
     tensors: tuple[str, ...] = ()
     """Those whose annotation says so."""
@@ -42,7 +43,7 @@ class Parameters:
             required=tuple(p.name for p in named if p.default is p.empty),
             keyword_only=tuple(p.name for p in named if p.kind == p.KEYWORD_ONLY),
             takes_more=any(p.kind == p.VAR_POSITIONAL for p in every),
-            takes_keywords=any(p.kind == p.VAR_KEYWORD for p in every),
+            keywords=next((p.name for p in every if p.kind == p.VAR_KEYWORD), ""),
             default_to_none=tuple(p.name for p in named if p.default is None),
             tensors=tuple(p.name for p in named if "Tensor" in str(p.annotation)),
             source=_source(step),
@@ -57,12 +58,18 @@ class Parameters:
         return sounds_like_state(name) or bool(re.search(rf"\breturn\b.*,\W*{re.escape(name)}\b", self.source))
 
     def reads_keyword(self, name: str) -> bool:
-        """Whether it seems to take this name out of its `**kwargs`."""
-        return self.takes_keywords and bool(re.search(rf"""["']{re.escape(name)}["']""", self.source))
+        """Whether its code takes this name out of its `**kwargs`."""
+        lookup = rf"""\b{self.keywords}(\[|\.get\(|\.pop\()\s*["']{re.escape(name)}["']"""
+        return bool(self.keywords and re.search(lookup, self.source))
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it names nothing, and passes its `**kwargs` on."""
+        return bool(self.keywords) and not self.names and self.source.count(f"**{self.keywords}") > 1
 
     def __str__(self) -> str:
         star = ["*args"] if self.takes_more else ["*"] if self.keyword_only else []
-        keywords = ["**kwargs"] if self.takes_keywords else []
+        keywords = ["**kwargs"] if self.keywords else []
         return ", ".join([*self.positional, *star, *self.keyword_only, *keywords])
 
 

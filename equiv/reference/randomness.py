@@ -1,6 +1,7 @@
 """Noticing that a model's results depend on random numbers, and finding the line that draws them."""
 
 import linecache
+import os
 import random
 import sys
 from collections.abc import Callable
@@ -12,34 +13,47 @@ import numpy as np
 import torch
 
 from equiv.case import relative_name
+from equiv.records.tensors import Arrays
 from equiv.reference.building import seed_everything
 from equiv.reference.runner import TorchReference
 from equiv.stream.recording import Recording
 from equiv.usercode.origins import is_ours, is_pythons
 from equiv.workers import counted
 
-LIBRARIES = tuple(str(Path(module.__file__ or "").with_name("_"))[:-1] for module in (torch, np))
+LIBRARIES = tuple(f"{Path(str(module.__file__)).parent}{os.sep}" for module in (torch, np))
 
 
 def random_results(reference: TorchReference, recording: Recording) -> tuple[set[str], str]:
     """The results that change with the seed, and where the first random number is drawn."""
-
-    def run_with(seed: int) -> Any:
-        reference.reset()
-        seed_everything(seed)
-        for arguments in counted(recording.calls()):
-            before = _generators()
-            yield arguments, reference(arguments), _generators() != before
-
-    drawing = next((arguments for arguments, _, has_drawn in run_with(0) if has_drawn), None)
+    drawing = _first_call_that_draws(reference, recording)
     if drawing is None:
         return set(), ""
-    first, second = (
-        [{n: hash(v.tobytes()) for n, v in results.items()} for _, results, _ in run_with(seed)] for seed in (0, 1)
-    )
-    changed = {name for one, other in zip(first, second, strict=True) for name in one if one[name] != other.get(name)}
+    first, second = (_digests(reference, recording, seed) for seed in (0, 1))
     reference.reset()
-    return changed, _drawing_line(lambda: reference(drawing), reference.case.root)
+    where = _drawing_line(lambda: reference(drawing), reference.case.root)
+    return {name for _, name, _ in first ^ second}, where
+
+
+def _first_call_that_draws(reference: TorchReference, recording: Recording) -> Arrays | None:
+    reference.reset()
+    before = _generators()
+    for arguments in counted(recording.calls()):
+        reference(arguments)
+        if _generators() != before:
+            return arguments
+    return None
+
+
+def _digests(reference: TorchReference, recording: Recording, seed: int) -> set[tuple[int, str, int]]:
+    """Of each result at each step. The model carries its own state, so that noise in it reaches later results."""
+    reference.reset()
+    seed_everything(seed)
+    digests = set()
+    results: Arrays = {}
+    for step, feed in enumerate(counted(recording.feeds())):
+        results = reference({name: results[name] for name in reference.state if step} | feed)
+        digests |= {(step, name, hash(values.tobytes())) for name, values in results.items()}
+    return digests
 
 
 def _generators() -> object:

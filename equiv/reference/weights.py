@@ -25,6 +25,16 @@ SHARD = re.compile(r"(.*)-\d+-of-\d+(\.\w+)")
 Weights = Mapping[str, Any]
 
 
+class _NumpyValue:
+    """Stands for a numpy array or number, which no model needs and which numpy could build out of raw pointers."""
+
+    def __init__(self, *_: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
 def _inert_types() -> list[Any]:
     """What training scripts keep beside the weights. Building any of these does nothing else."""
     paths = [
@@ -32,11 +42,11 @@ def _inert_types() -> list[Any]:
         for module in ("pathlib", "pathlib._local")
         for kind, name in ((PurePosixPath, "PosixPath"), (PureWindowsPath, "WindowsPath"))
     ]
-    builders = [np.float64().__reduce__()[0], np.empty(0).__reduce__()[0]]
-    older_names = [(builder, f"numpy.core.multiarray.{getattr(builder, '__name__', '')}") for builder in builders]
-    dtypes = {type(np.dtype(code)) for code in np.typecodes["All"] if code not in "OV"}
+    builders = [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
+    values = [(_NumpyValue, name) for name in (*builders, "numpy.ndarray")]
+    dtypes = {type(np.dtype(code)) for code in np.typecodes["All"]}
     plain = [argparse.Namespace, SimpleNamespace, defaultdict, dict, list, int, float]
-    return [*plain, *paths, *builders, *older_names, np.ndarray, np.dtype, *dtypes]
+    return [*plain, *paths, *values, np.dtype, *dtypes]
 
 
 def read(path: Path) -> Weights:
@@ -141,7 +151,7 @@ def _renamed(weights: Weights, own: Collection[str]) -> dict[str, Any]:
     renamed = {}
     for name, value in named.items():
         if (bare := name.removeprefix(prefix)) in spelling or name in tensors:
-            renamed[spelling.get(bare, bare)] = torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+            renamed[spelling.get(bare, bare)] = value
     return renamed
 
 

@@ -35,11 +35,14 @@ def stored_values(name: str, tensor: Tensor, sizes: Mapping[str, int]) -> Array:
         if values.shape[-1:] != (2,):
             raise EquivError("complex64 needs complex values, or real ones with a last axis of 2; change the 'dtype'")
         values = from_pairs(values.astype(np.float64))
-    return convert(values, tensor.dtype, "set 'dtype' to match")
+    converted = convert(values, tensor.dtype, "set 'dtype' to match")
+    if converted is not values:
+        _refuse(values, np.isinf(converted) & np.isfinite(values), tensor.dtype, "set 'dtype' to match")
+    return converted
 
 
 def convert(values: Array, dtype: str, fix: str) -> Array:
-    """Floats may be rounded, short of overflowing. Whole numbers and booleans must come out the same."""
+    """Floats may be rounded; whole numbers and booleans must come out the same."""
     if values.dtype == dtype:
         return values
     if values.dtype.kind not in "fiubc":
@@ -48,10 +51,14 @@ def convert(values: Array, dtype: str, fix: str) -> Array:
         raise EquivError(f"these {values.dtype} values do not fit {dtype}; {fix}")
     with np.errstate(all="ignore"):
         converted = values.astype(dtype)
-    lost = np.isinf(converted) & np.isfinite(values) if converted.dtype.kind in "fc" else converted != values
+    if converted.dtype.kind not in "fc":
+        _refuse(values, converted != values, dtype, fix)
+    return converted
+
+
+def _refuse(values: Array, lost: Array, dtype: str, fix: str) -> None:
     if lost.any():
         raise EquivError(f"these {values.dtype} values do not fit {dtype}, such as {values[lost][0]:g}; {fix}")
-    return converted
 
 
 def _read(name: str, tensor: Tensor, path: Path, sizes: Mapping[str, int]) -> Array:

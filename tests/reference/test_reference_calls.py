@@ -51,6 +51,12 @@ def test_a_wrapper_is_given_names_and_else_positions():
         assert steps[0][1]["output.0"] == 298
 
 
+@pytest.mark.parametrize("method", ["spread", "lenient"])
+def test_keywords_that_the_step_ignores_get_nothing(method):
+    reference = reference_of(models.Memory, method, inputs={"x": number(100)}, state={"a": number(1), "b": number(5)})
+    assert streamed(reference)[0][1] == {"output.0": 149, "a": 2, "b": 4}
+
+
 def test_other_names_take_the_free_parameters_in_order():
     inputs, state = {"gain": number(2), "signal": number(100)}, {"up": number(1), "down": number(5)}
     results = streamed(reference_of(models.Memory, inputs=inputs, state=state))[0][1]
@@ -158,7 +164,7 @@ def test_none_that_nothing_stands_for_is_an_error():
         (models.Recurrent, "forward", {}, "{hx: null}"),
         (models.Recurrent, "spread", {}, "{h: null, c: null}"),
         (models.Recurrent, "listed", {}, "{states: null}"),
-        (models.Attending, "forward", {}, "{kv: null}"),
+        (models.Attending, "forward", {}, "{last: null, kv: null}"),
         (models.Primed, "forward", {}, "{h: null}"),
         (models.Primed, "forward", {"h": {"constant": None}}, None),
         (models.Recurrent, "masked", {}, None),

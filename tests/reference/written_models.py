@@ -36,6 +36,12 @@ class Memory(nn.Module):
         y, h, c = self(x, kwargs["h"], kwargs["c"], kwargs["gain"])
         return {"c": c, "h": h, "y": y}
 
+    def spread(self, x, *state, **kwargs):
+        return self(x, *(state or (x, x)), 1)
+
+    def lenient(self, x, h=0, c=0, **kwargs):
+        return dict(zip(["y", "a", "b"], self(x, h, c, 1), strict=True))
+
     def next_keys(self, gain, x, h, c):
         y, h, c = self(x, h, c, gain)
         return {"next_c": c, "y": y, "next_h": h}

@@ -88,10 +88,14 @@ def _study(outline: Case, hints: Hints) -> Findings:
 
 def _try_out(path: Path) -> None:
     case = load_case(path)
+    warnings: dict[str, None] = {}
     for schedule in case.schedules:
         result = equiv.check(case, "torch", schedule)
         if not result.passed:
             raise EquivError(f"{path} is written, but needs your hand before it passes:\n{terminal.failure(result)}")
+        warnings |= dict.fromkeys(result.warnings)
+    for warning in warnings:
+        print(printable(f"warning: {warning}"))
 
 
 def _model(options: Namespace) -> dict[str, Any]:

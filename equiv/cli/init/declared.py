@@ -1,11 +1,11 @@
 """Shapes that an ONNX file declares."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from equiv.case import Tensor
 from equiv.case.fields import TIME
-from equiv.records.errors import EquivError
 from equiv.reference.onnx import open_file
 from equiv.reference.parameters import sounds_like_state
 
@@ -14,20 +14,15 @@ SIDES = (64, 224)
 
 
 def declared_shapes(path: Path, parameters: Sequence[str]) -> dict[str, list[Tensor]]:
-    """For each parameter that the file feeds, the tensors that it might take. They go by name, or all by position."""
+    """For each parameter that the file feeds, the tensors that it might take. They go by name, else in order."""
     inputs = open_file(path).inputs
-    if inputs.keys() <= set(parameters):
-        names = list(inputs)
-    elif len(inputs) <= len(parameters) and all(
-        inputs.keys() & {name} <= {own} for name, own in zip(parameters, inputs, strict=False)
-    ):
-        names = list(parameters)
-    else:  # The rest is likely to be state that the step takes in a list.
-        inputs = {name: declared for name, declared in inputs.items() if name in parameters}
-        names = list(inputs)
-    if not names:
-        raise EquivError(f"no input of {path.name} is named like an argument of the step: {', '.join(parameters)}")
-    return {name: _tensors(name, *declared) for name, declared in zip(names, inputs.values(), strict=False)}
+    paired = {name: declared for name, declared in inputs.items() if name in parameters}
+    others = [declared for name, declared in inputs.items() if name not in parameters]
+    free = [name for name in parameters if name not in inputs]
+    if len(others) > len(free):  # The file spells out state that the step takes in one argument.
+        free = list(takewhile(lambda name: not sounds_like_state(name), free))
+    paired |= zip(free, others, strict=False)
+    return {name: _tensors(name, *declared) for name, declared in paired.items()}
 
 
 def _tensors(name: str, dtype: str, shape: Sequence[int | str | None]) -> list[Tensor]:

@@ -27,9 +27,8 @@ def with_nones(outline: Case, findings: Findings, optional: Collection[str]) -> 
         outputs = _outputs(_case(outline, unset, steady))
     except Exception:  # Such as a model that starts from weights of its own, for which zeros have to do.
         return findings
-    unset = replace(
-        unset, outputs=findings.outputs[:outputs] if outputs <= len(findings.outputs) else (None,) * outputs
-    )
+    keys = [key for key in findings.outputs if str(key).partition(".")[0].removeprefix("next_") not in unset.state]
+    unset = replace(unset, outputs=(*keys, *[None] * outputs)[:outputs])
     try:
         if unset.ragged:
             _outputs(_case(outline, unset, unset.ragged))

@@ -79,7 +79,7 @@ def study(outline: Case, hints: Hints) -> Findings:
 def _argument_names(step: Parameters, flagged: Sequence[str]) -> list[str]:
     """The arguments that must be given: the first, the required ones and those that the user has named."""
     extra = [name for name in flagged if name not in step.names]
-    if extra and not (step.takes_more or step.takes_keywords):
+    if extra and not (step.takes_more or step.keywords):
         raise EquivError(f"the step has no argument '{extra[0]}'. {suggest(extra[0], step.names)}")
     names = [name for name in step.names if name in step.required or name in flagged] + extra
     if not (names or step.names):

@@ -32,14 +32,16 @@ JUMPS = """
     NonMaxSuppression QuantizeLinear Round Shrink Sign ThresholdedRelu TopK
 """
 ONE_ROUNDING = "Add DequantizeLinear Div LeakyRelu Mean Mul PRelu Range Reciprocal Softsign Sqrt Sub Sum"
+_JUMPS = frozenset(JUMPS.split())
+_UNROUNDED = _JUMPS.union(EXACT.split())
 
 
 def disturbed(operator: str, attributes: Attributes, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
     """A node's results, a little off. Arguments and results that the node leaves out are None."""
-    if operator in JUMPS.split() and _is_float(arguments[0]):
+    if operator in _JUMPS and _is_float(arguments[0]):
         torch.ones(1).floor()  # Calibration sees this, and then tries errors of both signs.
     is_copy = operator in ("Resize", "Upsample") and attributes.get("mode", b"nearest") == b"nearest"
-    if is_copy or operator in (EXACT + JUMPS).split() or not any(map(_is_float, results)):
+    if is_copy or operator in _UNROUNDED or not any(map(_is_float, results)):
         return list(results)
     if operator in ONE_ROUNDING.split():
         return [(unwatched_tensor(results[0]) * 1.0).numpy()]
