@@ -23,11 +23,6 @@ class Naming:
     inputs: Mapping[str, str]
     outputs: Mapping[str, str]
 
-    def share_of(self, session: Session) -> int:
-        """How many of the session's tensors it accounts for."""
-        inputs, outputs = set(self.inputs.values()), set(self.outputs.values())
-        return len(inputs & set(session.inputs)) + len(outputs & set(session.outputs))
-
 
 @dataclass(frozen=True)
 class _ReadyMade:
@@ -93,19 +88,16 @@ class NameMap:
         """The map for the names that a ready-made graph turns out to have."""
         if self.ready_made is None:
             return self
-        own = Naming(self.inputs, self.outputs)
         if entry.target.names == POSITION:
             naming = _by_position(self.ready_made, session, case, entry)
         else:
-            naming = max([own, *self.ready_made.namings], key=lambda naming: naming.share_of(session))
+            others = self.ready_made.namings
+            naming = Naming(
+                _best_fit(self.inputs, [other.inputs for other in others], session.inputs),
+                _best_fit(self.outputs, [other.outputs for other in others], session.outputs),
+            )
         ports = self.ready_made.ports
-        if naming is own:
-            return self
-        present = Naming(
-            {ours: theirs for ours, theirs in naming.inputs.items() if theirs in session.inputs},
-            {ours: theirs for ours, theirs in naming.outputs.items() if theirs in session.outputs},
-        )
-        return replace(self.of(ports.inputs, ports.outputs, present), complexes=self.complexes)
+        return replace(self.of(ports.inputs, ports.outputs, naming), complexes=self.complexes)
 
     def graph_input(self, name: str) -> str:
         return self.inputs.get(name, name)
@@ -157,6 +149,14 @@ def _restated(naming: Naming, stated: Mapping[str, str]) -> Naming:
         {**stated, **{ours: renamed.get(ours, theirs) for ours, theirs in naming.inputs.items()}},
         {**stated, **{ours: renamed.get(ours, theirs) for ours, theirs in naming.outputs.items()}},
     )
+
+
+def _best_fit(
+    own: Mapping[str, str], others: Sequence[Mapping[str, str]], theirs: Collection[str]
+) -> Mapping[str, str]:
+    """The case's own names, unless others account for more of the graph's. One set is taken whole, never a mixture."""
+    present = [{ours: name for ours, name in names.items() if name in theirs} for names in others]
+    return max([own, *present], key=lambda names: len(set(names.values()) & set(theirs)))
 
 
 def _by_position(ready_made: _ReadyMade, session: Session, case: Case, entry: NamedBackend) -> Naming:

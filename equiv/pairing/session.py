@@ -50,8 +50,8 @@ class PairedRunner:
                 "the inputs do not pair up.\n"
                 f"  the case gives:     {', '.join(feed)}\n"
                 f"  the artifact takes: {', '.join(taken)}\n"
-                "Rename with 'names: {case name: artifact name}', leave one out with 'ignore', declare state that "
-                "only the artifact has under this backend's 'state', or write an 'adapter'.",
+                "Rename with 'names: {case name: artifact name}' or 'names: position', leave one out with 'ignore', "
+                "declare state that only the artifact has under this backend's 'state', or write an 'adapter'.",
             )
 
     def _fit(self, name: str, value: Any, declared: Declared) -> Array:

@@ -1,8 +1,6 @@
-import os
-import subprocess
-import sys
-
 import pytest
+
+from equiv.cli import main
 
 SOURCE = """
     import torch
@@ -33,12 +31,6 @@ CASE = """
 """
 
 
-def equiv(*arguments):
-    """In a process of its own, as it runs pytest."""
-    command = [sys.executable, "-P", "-c", "import sys, equiv.cli; sys.exit(equiv.cli.main())", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONUTF8": "1"})
-
-
 @pytest.fixture
 def project(project):
     project.write("step.py", SOURCE)
@@ -50,8 +42,7 @@ def test_the_exported_file_is_the_checked_one_and_pairs_with_its_case(project):
     assert set(project.verdicts("--equiv-update").values()) == {"pass"}
     cached = {path.read_bytes() for path in (project.path / ".pytest_cache/d/equiv").rglob("*") if path.is_file()}
     for backend in "onnxruntime", "ncnn", "coreml-mil":
-        done = equiv("export", "a.case.yaml", backend, "-o", "to ship")
-        assert done.returncode == 0, done.stderr
+        assert main(["export", "a.case.yaml", backend, "-o", "to ship"]) == 0
     assert {path.read_bytes() for path in (project.path / "to ship").rglob("*") if path.is_file()} <= cached
 
     project.edit("a.case.yaml", "exporter: torchscript", "artifact: to ship/model.onnx")
@@ -60,12 +51,12 @@ def test_the_exported_file_is_the_checked_one_and_pairs_with_its_case(project):
     assert list(project.verdicts().values()) == ["pass"] * 4
 
 
-def test_another_file_is_not_overwritten_unless_forced(project):
+def test_another_file_is_not_overwritten_unless_forced(project, capsys):
     mine = project.write("out/model.onnx", "mine")
-    done = equiv("export", "a.case.yaml", "onnxruntime", "-o", "out")
-    assert (done.returncode, mine.read_text()) == (1, "mine")
-    assert "already exists and differs" in done.stderr
-    assert equiv("export", "a.case.yaml", "onnxruntime", "-o", "out", "--force").returncode == 0
+    command = ["export", "a.case.yaml", "onnxruntime", "-o", "out"]
+    assert (main(command), mine.read_text()) == (1, "mine")
+    assert "already exists and differs" in capsys.readouterr().err
+    assert main([*command, "--force"]) == 0
     assert mine.read_bytes() != b"mine"
 
 
@@ -78,10 +69,8 @@ def test_another_file_is_not_overwritten_unless_forced(project):
         ("bad.case.yaml", "ncnn", "bad.case.yaml:1: modle: unknown key"),
     ],
 )
-def test_a_mistake_is_explained_and_nothing_is_written(project, case, backend, complaint):
+def test_a_mistake_is_explained_and_nothing_is_written(project, capsys, case, backend, complaint):
     project.write("bad.case.yaml", "modle: step.py:Step")
-    done = equiv("export", case, backend, "-o", "out")
-    assert done.returncode == 1
-    assert complaint in done.stderr
-    assert "Traceback" not in done.stderr
+    assert main(["export", case, backend, "-o", "out"]) == 1
+    assert complaint in capsys.readouterr().err
     assert not (project.path / "out").exists()

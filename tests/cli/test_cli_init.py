@@ -166,3 +166,5 @@ def test_shapes_come_from_an_onnx_file():
     case = written("m.onnx", "--force", "--input", "b=13")
     assert shapes(case["inputs"]) == {"input.1": [1, "time", 11], "a": [3], "b": [13]}
     assert (case["outputs"], list(case["backends"])) == (["sum", "twice"], ["onnxruntime", "ncnn"])
+    torch.onnx.export(torch.nn.Embedding(50, 2), (torch.tensor([[1]]),), "m.onnx", dynamo=False, input_names=["ids"])
+    assert written("m.onnx", "--force")["inputs"] == {"ids": {"shape": [1, 1], "dtype": "int64", "range": [0, 50]}}

@@ -6,8 +6,11 @@ import onnxruntime
 import pytest
 import torch
 import written_models as models
+from torch import nn
+from torch.utils._pytree import tree_leaves
 
 from equiv.reference.onnx import OnnxModule
+from equiv.reference.onnx.rounding import ANALOGUES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -113,3 +116,46 @@ def test_weights_beside_the_file_go_with_it_and_an_edit_to_them_shows(project):
     (project.path / "weights.bin").write_bytes((np.fromfile(project.path / "weights.bin", "f4") * 1.5).tobytes())
     assert project.verdicts()["torch[steady]"] == "mismatch"
     assert list(project.verdicts("--equiv-update").values()) == ["pass"] * 2
+
+
+class Layers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.image = nn.Sequential(
+            nn.Conv2d(4, 4, (3, 2), (2, 1), (1, 0), (1, 2), groups=2),
+            nn.InstanceNorm2d(4),
+            nn.ConvTranspose2d(4, 6, 3, 2, 1, 1),
+            nn.Upsample(scale_factor=1.5, mode="bilinear"),
+            nn.Conv2d(6, 6, 2, padding="same"),
+            nn.AdaptiveAvgPool2d(1),
+            nn.Flatten(),
+            nn.Linear(6, 8),
+            nn.LayerNorm(8),
+        )
+        self.recurrent = nn.ModuleList([nn.LSTM(8, 4, bidirectional=True), nn.GRU(8, 8), nn.RNN(8, 8)])
+
+    def forward(self, x):
+        y = self.image(x)[:, None]
+        for layer in self.recurrent:
+            y = layer(y)[0]
+        return y.cumsum(0).softmax(-1).sum(1).logsumexp(0), y.norm(dim=2).mean()
+
+
+def test_each_analogue_follows_its_operator(tmp_path, monkeypatch):
+    """One that did not would be passed over in silence, and the floors would be off."""
+    seen = set()
+
+    def compare(operator, attributes, arguments, results):
+        if operator in ANALOGUES:
+            seen.add(operator)
+            tensors = [None if value is None else torch.tensor(value) for value in arguments]
+            like = tree_leaves(ANALOGUES[operator](attributes, results[0].shape, *tensors))
+            for result, tensor in zip(results, like, strict=True):
+                np.testing.assert_allclose(tensor.reshape(result.shape), result, atol=1e-4, err_msg=operator)
+        return results
+
+    x = torch.randn(2, 4, 9, 8)
+    torch.onnx.export(Layers().eval(), (x,), tmp_path / "m.onnx", dynamo=False)
+    monkeypatch.setattr("equiv.reference.onnx.nodes.disturbed", compare)
+    OnnxModule(tmp_path / "m.onnx", for_calibration=True)(x)
+    assert seen >= {"Conv", "ConvTranspose", "Gemm", "Resize", "LSTM", "GRU", "RNN", "LayerNormalization", "ReduceSum"}

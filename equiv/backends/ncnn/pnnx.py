@@ -20,7 +20,7 @@ from equiv.sessions.ncnn.graph import batch_axes
 from equiv.workers import ending
 
 PARAM, WEIGHTS, SCRIPT = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
-COMPLAINT = re.compile(r"not supported|unsupported|not exists|ignore|fallback|unknown|failed|unexpected", re.I)
+COMPLAINT = re.compile(r"not supported|unsupported|not exists|ignore|fallback|unknown(?! CPU)|failed|unexpected", re.I)
 
 
 def convert(program: Program, directory: Path, binary: Path | None, arguments: Sequence[str]) -> Path:

@@ -75,7 +75,7 @@ def run(options: Namespace) -> None:
     quoted = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
     print(
         printable(
-            f"It runs in PyTorch. See that the shapes are the ones you ship, then:\n  pytest {quoted} --equiv-update"
+            f"The reference runs. See that the shapes are the ones you ship, then:\n  pytest {quoted} --equiv-update"
         )
     )
 

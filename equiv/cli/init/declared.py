@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from equiv.case import Tensor
 from equiv.case.fields import TIME
@@ -15,7 +16,9 @@ SIDES = (64, 224)
 
 def declared_shapes(path: Path, parameters: Sequence[str]) -> dict[str, list[Tensor]]:
     """For each parameter that the file feeds, the tensors that it might take. They go by name, else in order."""
-    inputs = open_file(path).inputs
+    file = open_file(path)
+    tables = _table_lengths(file.read().graph)
+    inputs = {name: (*declared, tables.get(name)) for name, declared in file.inputs.items()}
     paired = {name: declared for name, declared in inputs.items() if name in parameters}
     others = [declared for name, declared in inputs.items() if name not in parameters]
     free = [name for name in parameters if name not in inputs]
@@ -25,7 +28,15 @@ def declared_shapes(path: Path, parameters: Sequence[str]) -> dict[str, list[Ten
     return {name: _tensors(name, *declared) for name, declared in paired.items()}
 
 
-def _tensors(name: str, dtype: str, shape: Sequence[int | str | None]) -> list[Tensor]:
+def _table_lengths(graph: Any) -> dict[str, int]:
+    """For each tensor that indexes an embedding, the number of its rows."""
+    rows = {tensor.name: tensor.dims[0] for tensor in graph.initializer if len(tensor.dims) == 2}
+    return {
+        node.input[1]: rows[node.input[0]] for node in graph.node if node.op_type == "Gather" and node.input[0] in rows
+    }
+
+
+def _tensors(name: str, dtype: str, shape: Sequence[int | str | None], rows: int | None) -> list[Tensor]:
     """An open axis is taken for the batch if it comes first, and else for time."""
     open_axes = [axis for axis, size in enumerate(shape) if not isinstance(size, int) or size < 0]
     long = [axis for axis in open_axes if axis and "batch" not in str(shape[axis]).lower()]
@@ -39,5 +50,6 @@ def _tensors(name: str, dtype: str, shape: Sequence[int | str | None]) -> list[T
     sizes = [
         [filled.get(axis, 1) if axis in open_axes else size for axis, size in enumerate(shape)] for filled in fillings
     ]
-    kind = {} if dtype == "float32" else {"dtype": dtype}
+    kind: dict[str, Any] = {} if dtype == "float32" else {"dtype": dtype}
+    kind |= {"range": (0, rows)} if rows else {}
     return list(dict.fromkeys(Tensor.model_validate({"shape": each, **kind}) for each in sizes))

@@ -105,6 +105,7 @@ def _unpaired(
         "The results do not pair up.\n"
         f"  the case expects: {listed(wanted)}\n"
         f"  {entry.name} gives: {listed(results)}\n"
-        "Rename with 'names: {case name: artifact name}', leave one out with 'ignore', or write an 'adapter'."
+        "Rename with 'names: {case name: artifact name}' or 'names: position', leave one out with 'ignore', "
+        "or write an 'adapter'."
     )
     return ComparisonResult(tuple(tensors), remarks=(remark,), unpaired=frozenset([*extra, *missing]))
