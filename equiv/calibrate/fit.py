@@ -25,6 +25,8 @@ LEAST_BITS = 3
 """No spread is under this many last bits, as a correct runtime may be one or two off in every element."""
 FEW_PROBES = 1.4
 """The margin on a ratio that only two probes have shown."""
+ONE_ROW = 1 / 6
+"""The coherence of a single row. It makes the typical error's limit about that of the worst among like elements."""
 INDEPENDENT = 4
 """The first so many probes are never mirrors of each other."""
 
@@ -76,17 +78,28 @@ class Moves(NamedTuple):
         return float(squared_cosines.sum() - squared_cosines.trace()) / pairs
 
 
-def fit(expected: Array, moves: Moves, stored_as: Format, with_spreads: bool) -> Floor:
-    """The floor of a flattened tensor."""
-    floor = _shared_limits(expected, moves.greatest, moves.least_slack, stored_as)
-    if not with_spreads:
-        return floor
+def fit(expected: Array, moves: Moves, stored_as: Format) -> Floor:
+    """The floor of a flattened tensor, without its spreads."""
+    return _shared_limits(expected, moves.greatest, moves.least_slack, stored_as)
+
+
+def add_spreads(floor: Floor, expected: Array, moves: Moves, stored_as: Format, fewest_rows: float) -> Floor:
     moved = (moves.rms > 0) & np.isfinite(expected) & ~is_mask(expected)
     if np.count_nonzero(moved) < FEWEST:
         return floor
     least = LEAST_BITS * _last_bit(np.abs(expected, dtype=np.float64), stored_as)
     spreads = np.where(moved, np.clip(moves.rms, least, UNBOUNDED), 0)
-    return replace(floor, spreads=Spreads.of(spreads, moves.coherence, float(floor.levels[-1])))
+    coherence = max(moves.coherence, _unprobed_coherence(sample_of(expected)[sample_of(moved)], fewest_rows))
+    return replace(floor, spreads=Spreads.of(spreads, coherence, float(floor.levels[-1])))
+
+
+def _unprobed_coherence(values: Array, rows: float) -> float:
+    """A runtime makes one error for equal values, and one for a row that it normalises. The probes make many."""
+    repeats = np.unique(values, return_counts=True)[1]
+    chance_of_equal = float(repeats @ repeats) / max(len(values), 1) ** 2
+    if 2 * len(repeats) <= len(values):  # As on silence, where all rows are alike.
+        rows = 1
+    return max(chance_of_equal, ONE_ROW / math.sqrt(rows))
 
 
 class Widening:

@@ -70,6 +70,8 @@ class Noise:
         """Whether a rule has asked about the arithmetic, so that another would give other errors."""
         self.keeps_double = keeps_double
         """Whether float64 is taken at its word. If not, it is as inexact as any other float."""
+        self.fewest_rows = math.inf
+        """Of any norm or softmax. A runtime's error in a row's sum is common to the row, which no draw here is."""
         self._is_arm = arithmetic == "arm"
         self._seed = seed
         self._sign = -1.0 if mirrored else 1.0
@@ -89,6 +91,9 @@ class Noise:
         """Whether sums of products and activations are worked out in float16, and not only stored in it."""
         self.arithmetic_matters |= self.format is HALF
         return self._is_arm and self.format is HALF
+
+    def note_rows(self, count: float) -> None:
+        self.fewest_rows = min(self.fewest_rows, max(count, 1))
 
     def summing(self, terms: float) -> float:
         """The relative error inside an operator, which works in float32 whatever it stores."""

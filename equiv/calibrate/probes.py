@@ -12,7 +12,7 @@ import torch
 from equiv.calibrate.noise import Noise
 from equiv.calibrate.operators import Rounding
 from equiv.calibrate.storage import Weights, recomputed, stored, unsettled
-from equiv.calibrate.tensor import TensorCalibrator
+from equiv.calibrate.tensor import ModelFacts, TensorCalibrator
 from equiv.case import Case
 from equiv.compare import resolve
 from equiv.records.arithmetic import Arithmetic
@@ -31,9 +31,7 @@ QUICK_PROBES: Mapping[Arithmetic, int] = {"ieee": 4, "arm": 2}
 class _Findings:
     recordings: dict[Arithmetic, list[Recording]] = field(default_factory=lambda: {"ieee": [], "arm": []})
     """The probes' results, with the mirrored ones last."""
-    failure: str = ""
-    """Why some probes are of no use."""
-    unseen: str = ""
+    facts: ModelFacts = field(default_factory=ModelFacts)
     unordered: Mapping[str, int] = field(default_factory=dict)
 
 
@@ -54,7 +52,7 @@ def calibrate(
             floors = {}
             for name, expected in step.expected.items():
                 if name not in tensors:
-                    tensors[name] = TensorCalibrator(precision, found.failure, found.unseen, found.unordered.get(name))
+                    tensors[name] = TensorCalibrator(precision, found.facts, found.unordered.get(name))
                 # A golden holds state at the last step only, and spreads between would dwarf it.
                 with_spreads = name not in recording.state or number == recording.steps
                 floors[name] = tensors[name].calibrate(expected, _each(name, ieee), _each(name, arm), with_spreads)
@@ -79,19 +77,21 @@ def _run_probes(
     try:
         reference = build()
     except Exception as error:
-        return _Findings(failure=f"building the model again for calibration raised {_describe(error)}")
+        return _Findings(facts=ModelFacts(f"building the model again for calibration raised {_describe(error)}"))
     found = _Findings(unordered=_unordered_axes(reference.case, recording))
     weights = Weights(reference)
     keeps_double = not _is_all_double(recording)
 
     def probe(seed: int, mirrored: bool, arithmetic: Arithmetic) -> _Probe:
         noise = Noise(precision, seed, mirrored, arithmetic, keeps_double)
-        runner = _Probe(reference, weights, noise, found.unseen)
+        runner = _Probe(reference, weights, noise, found.facts.unseen)
         steps = counted(runner.steps(recording), restart_clock=True)  # A probe is far slower than a run.
         path = scratch / f"{arithmetic}-{seed}-{mirrored}"
         found.recordings[arithmetic].append(Recording.write(path, steps, ()))
-        found.failure = runner.failure or found.failure
-        found.unseen = runner.rounding.unseen
+        facts = found.facts
+        facts.failure = runner.failure or facts.failure
+        facts.unseen = runner.rounding.unseen
+        facts.fewest_rows = min(facts.fewest_rows, noise.fewest_rows)
         return runner
 
     def probes(seeds: range, arithmetic: Arithmetic) -> list[_Probe]:

@@ -170,6 +170,13 @@ def gated(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     return result
 
 
+def mish(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
+    """Its gate is one approximated activation of another."""
+    result = call(*args)
+    _approximate(noise, result, np.abs(read(args[0])), times=1.5)
+    return result
+
+
 def product(operand: int, terms: Terms) -> Rule:
     """Sums of products. Terms that cancel are covered through the operand, those that add up through the result."""
 
@@ -234,6 +241,7 @@ def normalization(terms: Terms) -> Rule:
             return call(*args)
         signal = args[0].clone(memory_format=torch.contiguous_format)
         rows = read(signal).reshape(-1, round(terms(args)))
+        noise.note_rows(len(rows))
         count = _with_repeats(rows, rows.shape[1], zeros=True)
         if not noise.hides(noise.summing(count / 16)):
             sums = np.abs(rows.sum(1, keepdims=True)) * noise.summing(count / 16)
@@ -249,6 +257,7 @@ def softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The rounding of each logit's distance from the greatest becomes a relative error."""
     result = call(*args)
     values = read(result)
+    noise.note_rows(values.size / max(_along(args), 1))
     if noise.works_in_half():
         add(result, values, noise.relative(values, noise.accumulating(_along(args) / 4)))
         add(result, values, noise.draw(values, HALF.rounding / 4) * values * np.log(values))
@@ -263,6 +272,7 @@ def log_softmax(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """The logarithm turns the relative error of the softmax into an absolute one."""
     result = _rounded(noise, call(*args))
     values = read(result)
+    noise.note_rows(values.size / max(_along(args), 1))
     add(result, values, noise.draw(values, max(noise.rounding(result), noise.accumulating(_along(args) / 4))))
     return result
 

@@ -1,8 +1,11 @@
 """From the probes' results for one tensor to its packed floors, step after step."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 
-from equiv.calibrate.fit import Moves, Widening, fit
+from equiv.calibrate.fit import Moves, Widening, add_spreads, fit
 from equiv.calibrate.noise import FORMATS
 from equiv.compare.calibration import Calibration
 from equiv.compare.limits import Floor, NoFloor
@@ -15,14 +18,27 @@ FEWEST_PROBES = 3
 NOTHING = np.empty(0, np.uint8)
 
 
+@dataclass
+class ModelFacts:
+    """What the probes showed of the model as a whole."""
+
+    failure: str = ""
+    """Why some probes are of no use."""
+    unseen: str = ""
+    """What it computes with, other than PyTorch's own operators."""
+    fewest_rows: float = math.inf
+    """Of any norm or softmax in it."""
+
+
 class TensorCalibrator:
-    def __init__(self, precision: Precision, failure: str, unseen: str, unordered_axis: int | None) -> None:
+    def __init__(self, precision: Precision, facts: ModelFacts, unordered_axis: int | None = None) -> None:
         self._precision = precision
+        self._fewest_rows = facts.fewest_rows
         self._axis = unordered_axis
         self._widening = Widening()
         # Floors are stored for every step, and once is enough for these words.
-        self._unsaid_failure = failure or SHAPE_VARIES
-        self._unsaid_unseen = unseen
+        self._unsaid_failure = facts.failure or SHAPE_VARIES
+        self._unsaid_unseen = facts.unseen
 
     def calibrate(self, expected: Array, ieee: list[Array], arm: list[Array], with_spreads: bool) -> Array:
         """`ieee` and `arm` are the results of the probes of each arithmetic."""
@@ -52,7 +68,9 @@ class TensorCalibrator:
         stored_as = FORMATS["float16" if is_narrower else self._precision]
         flat = real(expected).reshape(-1)
         moves = Moves.of(flat, ieee)
-        floor = fit(flat, moves, stored_as, with_spreads)
+        floor = fit(flat, moves, stored_as)
+        if with_spreads:
+            floor = add_spreads(floor, flat, moves, stored_as, self._fewest_rows)
         if not arm:
             return floor, None
         return floor, self._widening.fit(flat, moves, Moves.of(flat, arm), floor, stored_as)

@@ -400,3 +400,17 @@ def test_probes_that_reorder_an_unordered_tensor_do_not_widen_its_floor(calibrat
     model = Apply(lambda x: x.gather(1, (x * 1e-3 + 1.1).argsort(1)))
     subject = calibrated(model, precision="float16", tolerance={"output.0": {"unordered": True}})
     assert (subject.verdict(lambda _, y: y[:, ::-1]), subject.verdict(scaled(1.05))) == ("pass", "mismatch")
+
+
+def test_an_error_that_a_whole_row_shares_is_no_typical_one(calibrated):
+    def in_a_plain_loop(x):
+        squares = (x * x).numpy().cumsum(1, dtype=np.float32)[:, -1:]
+        return x / torch.from_numpy(squares / 1024 + 1e-6).sqrt()
+
+    subject = calibrated(partial(nn.RMSNorm, 1024, 1e-6), {"shape": (1, 1024)}, steps=100)
+    assert (subject.verdict(Apply(in_a_plain_loop)), subject.verdict(scaled(1.00001))) == ("pass", "mismatch")
+
+
+def test_equal_elements_may_all_have_the_same_error(calibrated):
+    subject = calibrated(Apply(torch.tanh), {"constant": 0.01})
+    assert [subject.verdict(lambda _, y, e=e: y + np.float32(e)) for e in (3e-7, 2e-6)] == ["pass", "mismatch"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from equiv.calibrate.tensor import TensorCalibrator
+from equiv.calibrate.tensor import ModelFacts, TensorCalibrator
 from equiv.case.schema import Valid
 from equiv.compare import Comparison, ComparisonResult
 from equiv.compare.calibration import Calibration
@@ -29,7 +29,7 @@ class Noisy:
         self._coherent = coherent
         ieee = [self.rounded() for _ in range(5)]
         arm = [self.rounded(on_arm) for _ in range(2 if on_arm else 0)]
-        self.packed = TensorCalibrator("float32", "", "", None).calibrate(self.values, ieee, arm, with_spreads=True)
+        self.packed = TensorCalibrator("float32", ModelFacts()).calibrate(self.values, ieee, arm, with_spreads=True)
         self.step = Step({}, {"y": self.values}, {"float32": {"y": self.packed}})
 
     def rounded(self, strength=1.0):
@@ -82,7 +82,7 @@ def test_padding_and_masks_do_not_dilute_the_typical_error():
 
     values = np.where(np.arange(1000) < 200, tensor.values, -1e4)
     probes = [values + 1e-5 * values * tensor.random.standard_normal(1000) for _ in range(5)]
-    packed = TensorCalibrator("float32", "", "", None).calibrate(values, probes, [], with_spreads=True)
+    packed = TensorCalibrator("float32", ModelFacts()).calibrate(values, probes, [], with_spreads=True)
     assert np.count_nonzero(Calibration.unpack(packed).ieee.spreads.codes) == 200
 
 

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from equiv.calibrate.tensor import TensorCalibrator
+from equiv.calibrate.tensor import ModelFacts, TensorCalibrator
 from equiv.compare.calibration import Calibration
 from equiv.golden import Golden, Header, container
 from equiv.records.errors import GoldenIsProtected, StageError
@@ -114,7 +114,7 @@ DIE_AT_LINE = """
 import os, sys
 from pathlib import Path
 import numpy as np
-from equiv.calibrate.tensor import TensorCalibrator
+from equiv.calibrate.tensor import ModelFacts, TensorCalibrator
 from equiv.compare.calibration import Calibration
 from equiv.golden import container
 
@@ -162,7 +162,7 @@ def test_spreads_add_at_most_a_third_though_rows_repeat(path, new_rows):
         for start in range(0, 40 * new_rows, new_rows):
             y = rows[start : start + 64]
             probes = [y + deviations * random.standard_normal(y.shape) for _ in range(5)]
-            floor = TensorCalibrator("float32", "", "", None).calibrate(y, probes, [], spreads)
+            floor = TensorCalibrator("float32", ModelFacts()).calibrate(y, probes, [], spreads)
             steps.append(Step({}, {"y": y}, {"float32": {"y": floor}}))
         Golden.write(path, Header({}, ["y"], [], 40, "", {}), steps)
         return path.stat().st_size
