@@ -33,9 +33,11 @@ def run(options: Namespace) -> None:
     exporter = _Exporter(options)
     # Collected as in a test run, the case sees the same settings and conftest.py, and so the same cached conversion.
     with redirect_stdout(io.StringIO()) as said:
-        pytest.main(["--collect-only", "--quiet", "--assert=plain", str(options.case.absolute())], plugins=[exporter])
+        status = pytest.main(["--collect-only", "--quiet", "--assert=plain", str(options.case.absolute())], plugins=[exporter])
     if exporter.error:
         raise exporter.error
+    if status == pytest.ExitCode.INTERRUPTED:
+        raise KeyboardInterrupt
     if not exporter.lines:
         raise EquivError(f"pytest cannot collect {options.case}:\n{said.getvalue().strip()}")
     print(printable("\n".join(exporter.lines)))
