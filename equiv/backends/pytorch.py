@@ -63,7 +63,7 @@ class _Session(Session):
     def run(self, feed: Arrays) -> Arrays:
         import torch
 
-        from equiv.reference.runner import to_numpy, to_torch
+        from equiv.reference.arrays import to_numpy, to_torch
 
         arguments = to_torch(feed[name] for name in self.inputs)
         if self._narrow:

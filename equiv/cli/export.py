@@ -33,7 +33,9 @@ def run(options: Namespace) -> None:
     exporter = _Exporter(options)
     # Collected as in a test run, the case sees the same settings and conftest.py, and so the same cached conversion.
     with redirect_stdout(io.StringIO()) as said:
-        status = pytest.main(["--collect-only", "--quiet", "--assert=plain", str(options.case.absolute())], plugins=[exporter])
+        status = pytest.main(
+            ["--collect-only", "--quiet", "--assert=plain", str(options.case.absolute())], plugins=[exporter]
+        )
     if exporter.error:
         raise exporter.error
     if status == pytest.ExitCode.INTERRUPTED:

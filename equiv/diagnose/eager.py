@@ -17,8 +17,9 @@ from equiv.diagnose.tracing import Trace
 from equiv.jobs.context import WorkerContext
 from equiv.records.tensors import Arrays, Precision, Step
 from equiv.reference import TorchReference
+from equiv.reference.arrays import to_numpy, to_torch
 from equiv.reference.flat import FlatModule
-from equiv.reference.runner import call, to_numpy, to_torch
+from equiv.reference.runner import call
 from equiv.stream.loop import run
 from equiv.stream.recording import RecordedSchedule, Recording
 from equiv.workers import counted

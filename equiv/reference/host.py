@@ -7,9 +7,10 @@ import torch
 
 from equiv.records.errors import EquivError, suggest
 from equiv.records.tensors import Array, Arrays
+from equiv.reference.arrays import to_numpy, to_torch
 from equiv.reference.building import located
 from equiv.reference.parameters import parameters
-from equiv.reference.runner import TorchReference, to_numpy, to_torch
+from equiv.reference.runner import TorchReference
 from equiv.stream.files import convert
 from equiv.stream.loop import Host
 from equiv.usercode import resolve

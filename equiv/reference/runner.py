@@ -18,8 +18,6 @@ from equiv.reference.trees import dotted, name_results, places
 from equiv.stream.inputs import Inputs
 from equiv.usercode import attribute, resolve
 
-__all__ = ["TorchReference", "call", "to_numpy", "to_torch"]
-
 
 def call(module: FlatModule, arguments: Iterable[Array]) -> list[Array]:
     with torch.no_grad():
