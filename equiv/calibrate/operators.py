@@ -91,8 +91,10 @@ _RULES = {name: rule for names, rule in _KINDS.items() for name in names.split()
 class _Plan(NamedTuple):
     rule: Rule | None
     jumps: bool = False
-    name: str = ""
-    """Of an operator that may show arithmetic out of sight: a view, or a custom one."""
+    view: str = ""
+    """The name of an operator that only shows its argument anew."""
+    custom: str = ""
+    """The name of one that is not PyTorch's own."""
 
 
 def _by_parts(*_: Any) -> Any:
@@ -114,15 +116,21 @@ def _plan(operator: OpOverload) -> _Plan:
         rule = _RULES[name]
     elif is_composite(operator) and (name == "type_as" or not operator.is_view):
         return _Plan(_by_parts)
+    elif not is_own and not operator.is_view:
+        rule = partial(rules.unseen, written=_written_arguments(operator))
+        return _Plan(rule, custom=f"{operator.namespace}::{written}")
     elif operator.is_view or torch.Tag.inplace_view in operator.tags or not schema_of(operator).returns:
-        return _Plan(None, name=name)
-    elif not is_own:
-        return _Plan(rules.unseen, name=f"the operator {operator.namespace}::{written}")
+        return _Plan(None, view=name)
     else:
         rule = rules.arithmetic if jumps else rules.function
     if rule not in (None, rules.arithmetic) and written.endswith("_") and schema_of(operator).is_mutable:
         return _Plan(partial(_in_place, rule), jumps)
     return _Plan(rule, jumps)
+
+
+def _written_arguments(operator: OpOverload) -> list[int]:
+    arguments = enumerate(schema_of(operator).arguments)
+    return [number for number, argument in arguments if argument.alias_info and argument.alias_info.is_write]
 
 
 def _is_in_double(args: Sequence[Any]) -> bool:
@@ -157,9 +165,11 @@ class Rounding(DispatchMode):
         call = partial(func, **kwargs) if kwargs else func
         if isinstance(func, HigherOrderOperator):  # Control flow in an exported program.
             return call(*(partial(self._within, arg) if callable(arg) else arg for arg in args))
-        rule, jumps, name = _plan(func)
-        if name:
-            rule = self._watch_for_unseen(rule, name, args)
+        rule, jumps, view, custom = _plan(func)
+        if custom:
+            self.unseen = f"the operator {custom}"
+        elif view and self._is_back_from_numpy(view, args):
+            self.unseen, rule = "numpy or Python", rules.unseen
         elif rule not in (None, _by_parts, rules.cast) and self._noise.keeps_double and _is_in_double(args):
             rule = rules.double
         result = call(*args) if rule is None else rule(self._noise, call, args)
@@ -169,16 +179,11 @@ class Rounding(DispatchMode):
             self.jumped = self.jumped or any(map(is_float, args))
         return result
 
-    def _watch_for_unseen(self, rule: Rule | None, name: str, args: Sequence[Any]) -> Rule | None:
-        """The rule to follow. Values leave for numpy through `resolve_neg`, and come back through `lift_fresh`."""
-        if rule is rules.unseen:
-            self.unseen = name
-        elif name == "resolve_neg" and is_float(args[0]):
+    def _is_back_from_numpy(self, view: str, args: Sequence[Any]) -> bool:
+        """Values leave for numpy or a list through `resolve_neg`, and come back through `lift_fresh`."""
+        if view == "resolve_neg" and is_float(args[0]):
             self._left_torch = True
-        elif name == "lift_fresh" and self._left_torch and is_float(args[0]) and args[0].ndim:
-            self.unseen = "numpy or Python"
-            return rules.unseen
-        return rule
+        return view == "lift_fresh" and self._left_torch and is_float(args[0]) and args[0].ndim > 0
 
     def _within(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """The mode is off while it handles an operator; this turns it on for the operator's parts."""

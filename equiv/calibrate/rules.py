@@ -100,13 +100,18 @@ def cast(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
 
 def double(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     """Any operator in float64."""
-    return _rounded(noise, call(*args), max(args[0].shape, default=0) if isinstance(args[0], Tensor) else 0)
-
-
-def unseen(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
-    """A custom operator, or the return of values that numpy has worked on."""
-    result = call(*(jittered(noise, arg, UNSEEN) for arg in args))
+    result = call(*args)
+    terms = max(args[0].shape, default=0) if isinstance(args[0], Tensor) else 0
     for tensor in _floats(result):
+        if not noise.is_short(read(tensor)):
+            _jitter_inexact(noise, tensor, noise.rounding(tensor, terms))
+    return result
+
+
+def unseen(noise: Noise, call: Call, args: Sequence[Any], written: Sequence[int] = ()) -> Any:
+    """A custom operator, which may write to some of its arguments, or the return of values from numpy."""
+    result = call(*(arg if number in written else jittered(noise, arg, UNSEEN) for number, arg in enumerate(args)))
+    for tensor in _floats(result) + _floats([args[number] for number in written if number < len(args)]):
         values = read(tensor)
         deviation = max(UNSEEN, 2 * noise.rounding(tensor))
         errors = noise.draw(values, deviation) * (np.abs(values) + _usual_size(values))
@@ -367,7 +372,8 @@ def _with_repeats(values: Array, terms: float, zeros: bool = False) -> float:
 
 
 def _are_short(noise: Noise, args: Sequence[Any]) -> bool:
-    return all(noise.is_short(read(arg) if isinstance(arg, Tensor) else np.array(arg)) for arg in args)
+    operands = [read(arg) if is_float(arg) else np.array(arg) for arg in args if is_float(arg) or type(arg) is float]
+    return all(map(noise.is_short, operands))
 
 
 def _usual_size(values: Array) -> float:

@@ -83,7 +83,8 @@ def stored(noise: Noise, arguments: Arrays) -> Arrays:
     if noise.format is SINGLE:
         return arguments
     noise.rewind(stream=2)
-    return {name: _moved(noise, values, noise.format.rounding) for name, values in arguments.items()}
+    rounded = {name: values for name, values in arguments.items() if not noise.is_short(values)}
+    return arguments | {name: _moved(noise, values, noise.format.rounding) for name, values in rounded.items()}
 
 
 def unsettled(noise: Noise, arguments: Arrays) -> Arrays:
@@ -93,7 +94,7 @@ def unsettled(noise: Noise, arguments: Arrays) -> Arrays:
 
 
 def _moved(noise: Noise, values: Array, deviation: float) -> Array:
-    if values.dtype.kind not in "fc" or noise.is_short(values):
+    if values.dtype.kind not in "fc":
         return values
     moved = values + noise.inexact(values, noise.relative(values, deviation))
     if not np.isfinite(moved).all():

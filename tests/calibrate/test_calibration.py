@@ -317,10 +317,11 @@ def test_a_runtime_without_float64_passes_where_that_costs_no_more_than_rounding
     assert whole_model.verdict(Apply(lambda x: (x.float() @ x.float().T).double())) == "pass"
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_a_tie_in_exact_arithmetic_is_exact(calibrated, precision):
+def test_a_tie_in_exact_arithmetic_is_exact(calibrated, precision, dtype):
     counts = {"dtype": "int32", "range": (0, 256)}
-    subject = calibrated(Apply(lambda x: (x / 16 * 2).round()), counts, precision=precision)
+    subject = calibrated(Apply(lambda x: (x.to(dtype) / 16 * 2).round().float()), counts, precision=precision)
     assert (subject.verdict(), subject.verdict(Apply(lambda x: (x / 8 + 0.5).floor()))) == ("pass", "mismatch")
 
 
@@ -368,12 +369,24 @@ def smooth(x: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(smoothed(x.numpy()))
 
 
+@torch.library.custom_op("equiv_tests::smooth_into", mutates_args=("result",))
+def smooth_into(x: torch.Tensor, result: torch.Tensor) -> None:
+    result.numpy()[:] = smoothed(x.numpy())
+
+
+def smooth_in_place(x):
+    result = torch.zeros_like(x)
+    torch.ops.equiv_tests.smooth_into(x, result)
+    return result
+
+
 @pytest.mark.parametrize(
     ("model", "named"),
     [
         (lambda x: torch.tensor(smoothed(x.numpy())), "numpy"),
         (lambda x: torch.from_numpy(smoothed(np.asarray(x))), "numpy"),
         (lambda x: torch.ops.equiv_tests.smooth(x), "equiv_tests::smooth"),
+        (smooth_in_place, "equiv_tests::smooth_into"),
     ],
 )
 def test_arithmetic_out_of_sight_is_named_and_raises_no_false_alarm(calibrated, model, named):
