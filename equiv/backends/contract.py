@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from equiv.records.spec import Spec
-from equiv.records.tensors import Arrays, Precision, Signature
+from equiv.records.tensors import Arrays, AskedPrecision, Signature
 from equiv.sessions import Session
 
 if TYPE_CHECKING:
@@ -79,13 +79,13 @@ class Backend(ABC, Generic[OptionsT]):
     """Import names of what it needs, the runtime first. Their versions go into results and the cache key."""
     install: ClassVar[str] = ""
     """The command that installs them."""
-    precisions: ClassVar[tuple[Precision, ...]] = ("float32",)
+    precisions: ClassVar[tuple[AskedPrecision, ...]] = ("float32",)
     converts_onnx: ClassVar[bool] = False
     """Whether `convert` takes a program that has `write_onnx`."""
     unoptimized: ClassVar[Mapping[str, Any] | None] = None
     """Options that turn graph optimisation off, for diagnosis."""
 
-    def __init__(self, options: OptionsT, precision: Precision = "float32") -> None:
+    def __init__(self, options: OptionsT, precision: AskedPrecision = "float32") -> None:
         self.options = options
         self.precision = precision
 
@@ -142,6 +142,10 @@ class Backend(ABC, Generic[OptionsT]):
     def portable_session(self, artifact: Path) -> PortableSession:
         """What `load` does, in a form that a device can be sent. A backend without this runs only here."""
         raise NotImplementedError
+
+    def is_quantized(self, artifact: Path) -> bool:
+        """Whether a ready-made model computes or stores anything in integers."""
+        return False
 
     def has_float32_parts(self, artifact: Path) -> bool:
         """Whether a ready-made float16 model may keep some operators in float32, where they cannot overflow."""

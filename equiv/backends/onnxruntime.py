@@ -1,6 +1,5 @@
 """ONNX Runtime, by either of PyTorch's exporters."""
 
-import shutil
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,9 +10,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.case.fields import Count
 from equiv.case.schema import OneOrMore
-from equiv.records.errors import EquivError
+from equiv.records.errors import CaseError, EquivError
 from equiv.records.spec import AnyCase, Spec
-from equiv.records.tensors import Signature
+from equiv.records.tensors import AskedPrecision, Signature
 from equiv.sessions import Session
 
 # What the dynamo exporter imports on its first call. One that another version lacks is passed over.
@@ -30,6 +29,26 @@ Setting = Annotated[str, BeforeValidator(lambda value: str(int(value)) if isinst
 """ONNX Runtime takes every setting as text, and a switch as 0 or 1."""
 
 
+Names = Annotated[list[str], OneOrMore]
+
+
+def _weight_type(value: Any) -> Any:
+    return {"qint8": "QInt8", "quint8": "QUInt8"}.get(str(value).lower().removeprefix("quanttype."), value)
+
+
+class Quantize(Spec):
+    """The keyword arguments of `onnxruntime.quantization.quantize_dynamic`."""
+
+    op_types_to_quantize: Names | None = None
+    per_channel: bool | None = None
+    reduce_range: bool | None = None
+    weight_type: Annotated[Literal["QInt8", "QUInt8"], BeforeValidator(_weight_type)] | None = None
+    nodes_to_quantize: Names | None = None
+    nodes_to_exclude: Names | None = None
+    use_external_data_format: bool | None = None
+    extra_options: dict[str, Any] | None = None
+
+
 class OnnxOptions(Spec):
     exporter: Annotated[Literal["dynamo", "torchscript"], AnyCase] | None = None
     """By default dynamo; for a TorchScript model, which dynamo cannot read, torchscript."""
@@ -38,6 +57,7 @@ class OnnxOptions(Spec):
     providers: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] = ("CPUExecutionProvider",)
     provider_options: dict[str, dict[str, Setting]] = Field(default_factory=dict)
     session_entries: dict[str, Setting] = Field(default_factory=dict)
+    quantize: Quantize = Field(default_factory=Quantize)
 
     @model_validator(mode="after")
     def _options_have_a_provider(self) -> Self:
@@ -52,14 +72,19 @@ class OnnxRuntime(Backend[OnnxOptions]):
     Options = OnnxOptions
     packages = ("onnxruntime", "onnx", "onnxscript")
     install = "pip install onnxruntime onnx onnxscript (the extra `pytest-equiv[onnxruntime]`)"
-    precisions = ("float32", "float16")  # Its CPU provider cannot load bfloat16 graphs.
+    precisions = ("float32", "float16", "int8")  # Its CPU provider cannot load bfloat16 graphs.
     converts_onnx = True
     unoptimized: ClassVar[Mapping[str, Any] | None] = {"optimization": "none"}
+
+    def __init__(self, options: OnnxOptions, precision: AskedPrecision = "float32") -> None:
+        if precision != "int8" and options.quantize.model_fields_set:
+            raise CaseError("'quantize' says how to make an int8 model; add 'precision: int8'")
+        super().__init__(options, precision)
 
     def conversion_key(self) -> object:
         from equiv.backends.registry import versions
 
-        return self.options.exporter, self.options.opset, self.precision, versions(("onnx_ir",))
+        return self.options.exporter, self.options.opset, self.precision, self.options.quantize, versions(("onnx_ir",))
 
     def alternatives(self) -> Sequence[Mapping[str, Any]]:
         return [{"exporter": "dynamo" if self.options.exporter == "torchscript" else "torchscript"}]
@@ -70,6 +95,8 @@ class OnnxRuntime(Backend[OnnxOptions]):
         return "torch.onnx", "onnx", "onnxscript.function_libs.torch_lib.ops", *DYNAMO_MODULES
 
     def convert(self, program: Program, directory: Path) -> Path:
+        from equiv.backends import onnx_files
+
         path = directory / "model.onnx"
         if program.write_onnx:
             program.write_onnx(path)
@@ -77,11 +104,15 @@ class OnnxRuntime(Backend[OnnxOptions]):
             self._export(program, path)
         self._check_opset(path)
         if self.precision == "float16":
-            _to_float16(path)
+            onnx_files.to_float16(path)
+        elif self.precision == "int8":
+            onnx_files.to_int8(path, self.options.quantize.model_dump(exclude_none=True))
         return path
 
     def _export(self, program: Program, path: Path) -> None:
         import torch
+
+        from equiv.backends import onnx_files
 
         scripted = any(isinstance(module, torch.jit.ScriptModule) for module in program.module.modules())
         if scripted and self.options.exporter is None:
@@ -99,7 +130,7 @@ class OnnxRuntime(Backend[OnnxOptions]):
                 for port in (*program.signature.inputs, *program.signature.outputs)
             }
             torch.onnx.export(module, program.tensors(), str(path), dynamo=False, dynamic_axes=axes, **common)
-            _restore_inputs(path, program.signature)
+            onnx_files.restore_inputs(path, program.signature)
         else:
             shapes = tuple(dict.fromkeys(port.dynamic, torch.export.Dim.DYNAMIC) for port in program.signature.inputs)
             dynamic = (shapes,) if any(shapes) else None
@@ -123,17 +154,20 @@ class OnnxRuntime(Backend[OnnxOptions]):
         return OnnxSession(artifact, signature, **self._settings())
 
     def portable_session(self, artifact: Path) -> PortableSession:
-        return PortableSession("equiv.sessions.onnxruntime", self._settings(), [artifact, *_external_data(artifact)])
+        from equiv.backends import onnx_files
+
+        files = [artifact, *onnx_files.external_data(artifact)]
+        return PortableSession("equiv.sessions.onnxruntime", self._settings(), files)
 
     def has_float32_parts(self, artifact: Path) -> bool:
-        import onnx
+        from equiv.backends import onnx_files
 
-        graph = onnx.load(artifact, load_external_data=False).graph
-        casts = [node for node in graph.node if node.op_type == "Cast"]
-        widened = {
-            cast.output[0] for cast in casts if onnx.helper.get_node_attr_value(cast, "to") == onnx.TensorProto.FLOAT
-        }
-        return bool(widened - {output.name for output in graph.output})
+        return onnx_files.has_float32_parts(artifact)
+
+    def is_quantized(self, artifact: Path) -> bool:
+        from equiv.backends import onnx_files
+
+        return onnx_files.is_quantized(artifact)
 
     def _settings(self) -> dict[str, Any]:
         options = self.options
@@ -148,42 +182,3 @@ class OnnxRuntime(Backend[OnnxOptions]):
 
 def _short_name(provider: str) -> str:
     return provider.lower().removesuffix("executionprovider")
-
-
-def _external_data(path: Path) -> list[Path]:
-    """The files beside a model that hold its weights."""
-    import onnx_ir
-
-    model = onnx_ir.load(path)
-    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    tensors += [attribute.value for node in model.graph.all_nodes() for attribute in node.attributes.values()]
-    return sorted({path.parent / tensor.location for tensor in tensors if isinstance(tensor, onnx_ir.ExternalTensor)})
-
-
-def _restore_inputs(path: Path, signature: Signature) -> None:
-    """Put back the inputs that the exporter dropped as unread, so that the file still pairs with its case."""
-    import numpy as np
-    import onnx
-
-    model = onnx.load(path, load_external_data=False)
-    kept = {value.name for value in model.graph.input}
-    dropped = {index: port for index, port in enumerate(signature.inputs) if port.name not in kept}
-    if dropped and len(kept) + len(dropped) == len(signature.inputs):
-        for index, port in dropped.items():
-            shape = [None if axis in port.dynamic else size for axis, size in enumerate(port.shape)]
-            element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
-            model.graph.input.insert(index, onnx.helper.make_tensor_value_info(port.name, element, shape))
-        onnx.save(model, path)
-
-
-def _to_float16(path: Path) -> None:
-    """As ONNX Runtime's own tool does it: float16 inside, with the inputs and outputs as they were."""
-    import onnx
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    model = OnnxModel(convert_float_to_float16(onnx.load(path), keep_io_types=True))
-    model.topological_sort()
-    shutil.rmtree(path.parent)
-    path.parent.mkdir()
-    onnx.save(model.model, path, save_as_external_data=True, location=f"{path.name}.data")

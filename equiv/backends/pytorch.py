@@ -7,7 +7,7 @@ import cloudpickle
 
 from equiv.backends.contract import Backend, NoOptions, Program
 from equiv.records.errors import EquivError
-from equiv.records.tensors import Arrays, Precision, Signature
+from equiv.records.tensors import Arrays, AskedPrecision, Signature
 from equiv.sessions import Declared, Execution, Session
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class PyTorch(Backend[NoOptions]):
 
 
 class _Session(Session):
-    def __init__(self, module: "FlatModule", signature: Signature, precision: Precision) -> None:
+    def __init__(self, module: "FlatModule", signature: Signature, precision: AskedPrecision) -> None:
         import torch
 
         self._module = module

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from equiv.backends.contract import Backend
 from equiv.case import Case, Target
 from equiv.case.messages import explain, valid_keys
-from equiv.records.errors import EquivError, suggest
+from equiv.records.errors import CaseError, EquivError, suggest
 
 GROUP = "equiv.backends"
 LATER_KEYS = {"device"}
@@ -68,7 +68,8 @@ def _validate_options(case: Case, name: str, target: Target) -> None:
         backend = backend_class(kind_of(name, target))
     except EquivError:
         return  # Its own items report this, and the others run.
-    if target.precision not in backend.precisions:
+    reads_int8 = target.artifact and backend.is_quantized is not Backend.is_quantized
+    if target.precision not in backend.precisions and not (target.precision == "int8" and reads_int8):
         problem = (
             f"{kind_of(name, target)} cannot run in {target.precision}. Choose from: {', '.join(backend.precisions)}."
         )
@@ -85,6 +86,8 @@ def _validate_options(case: Case, name: str, target: Target) -> None:
     except ValidationError as error:
         place, message = next(explain(error, backend.Options))
         raise case.mistake(("backends", name, *place), message) from None
+    except CaseError as error:
+        raise case.mistake(("backends", name), str(error)) from None
 
 
 @cache

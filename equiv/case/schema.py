@@ -39,7 +39,7 @@ from equiv.case.fields import (
     folders_of,
 )
 from equiv.records.spec import AnyCase, Spec
-from equiv.records.tensors import Precision
+from equiv.records.tensors import AskedPrecision, Precision
 from equiv.records.tolerance import Integer, Tolerance
 
 BUILT_IN_BACKENDS = ("torch", "onnxruntime", "ncnn", "coreml", "coreml-mil")
@@ -254,7 +254,7 @@ class Target(Spec):
     model_config = ConfigDict(extra="allow")
 
     use: Annotated[str, AnyCase] | None = None
-    precision: Annotated[Precision, AnyCase] = "float32"
+    precision: Annotated[AskedPrecision, AnyCase] = "float32"
     device: Label | None = None
     """Where it runs, if not here."""
     model: Model | None = None
@@ -283,6 +283,11 @@ class Target(Spec):
         """Whether it takes the reference as it is."""
         changes = self.has_own_code or self.artifact or self.ignore or self.changes_context
         return not changes and self.precision == "float32"
+
+    @property
+    def float_precision(self) -> Precision:
+        """Whose noise floors apply. What a quantised model leaves unquantised is in float32."""
+        return "float32" if self.precision == "int8" else self.precision
 
     @property
     def has_own_code(self) -> bool:
@@ -385,7 +390,7 @@ class CaseFile(Spec):
     @property
     def precisions(self) -> list[Precision]:
         """Those that some backend needs, whether or not it can run here."""
-        return sorted({"float32", *(target.precision for target in self.backends.values())})
+        return sorted({"float32", *(target.float_precision for target in self.backends.values())})
 
     def inputs_for(self, schedule: Schedule) -> dict[str, Tensor]:
         return {

@@ -1,5 +1,6 @@
 """Reasons why a comparison may not mean what it seems to. Each adds a warning, or changes the verdict."""
 
+from dataclasses import replace
 from functools import partial
 
 from equiv.backends.named import NamedBackend
@@ -23,7 +24,7 @@ def with_caveats(runner: CaseRunner, entry: NamedBackend, checked: Checked) -> C
     checked = _with_uncarried_state(runner, checked)
     if entry.is_reference:
         return checked
-    for caveat in (_with_execution, _unless_overflowing, _unless_random):
+    for caveat in (_with_execution, _unless_overflowing, _unless_random, _with_quantization_loss):
         checked = caveat(runner, entry, checked)
     return checked
 
@@ -59,7 +60,7 @@ def _unless_overflowing(runner: CaseRunner, entry: NamedBackend, checked: Checke
         # A ready-made file is not the module that can be watched, so the reference stands in for it.
         watched = NamedBackend.reference_of(runner.case).changed(precision="float16") if target.artifact else entry
         watched = watched.changed(tolerance=target.tolerance)
-        places = runner.with_model(_overflows, watched, runner.plan(watched).plan, checked.stream)
+        places = runner.with_fresh_model(_overflows, watched, runner.plan(watched).plan, checked.stream)
     except StageError as error:
         return checked.warning(f"cannot tell whether the model would overflow float16: {error}")
     if not places:
@@ -98,3 +99,19 @@ def _unless_random(runner: CaseRunner, entry: NamedBackend, checked: Checked) ->
         return Checked(checked.having(verdict="error", message=message).result)
     names = ", ".join(sorted(failing & random))
     return checked.having(message=f"{result.message}\nAs for {names}, {draws_random_numbers(where)}")
+
+
+def _with_quantization_loss(runner: CaseRunner, entry: NamedBackend, checked: Checked) -> Checked:
+    """A quantised model is expected to miss its noise floors, and the question is by how much."""
+    outcome, stream = checked.cause, checked.stream
+    if not (isinstance(outcome, ComparisonResult) and outcome.verdict == "mismatch" and stream):
+        return checked
+    from equiv.quantized import describe_loss, is_quantization_loss  # A green run need not load it.
+
+    if not is_quantization_loss(runner, entry, outcome):
+        return checked
+    try:
+        loss = describe_loss(runner, entry, stream, outcome)
+    except StageError as error:
+        loss = f"This model is quantised, and its loss could not be measured: {error}"
+    return replace(checked, is_quantization_loss=True).having(message=f"{checked.result.message}\n{loss}")

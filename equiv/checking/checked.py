@@ -19,6 +19,7 @@ class Checked:
     """What its verdict came from."""
     stream: RecordedSchedule | None = None
     """On which that shows."""
+    is_quantization_loss: bool = False
 
     @classmethod
     def stopped(cls, result: Result, error: EquivError, stream: RecordedSchedule | None = None) -> Self:

@@ -148,6 +148,10 @@ class Checker:
             return diagnose.diagnose_nan(self.runner, schedule)
         if entry.is_reference or stream is None:
             return None
+        if isinstance(cause, ComparisonResult) and checked.is_quantization_loss:
+            from equiv.quantized import diagnose_loss
+
+            return diagnose_loss(self.runner, entry, stream, cause)
         if isinstance(cause, ComparisonResult) and any(tensor.role != "whole" for tensor in cause.failing):
             return diagnose.diagnose_mismatch(self.runner, entry, stream, cause)
         if isinstance(cause, StageError) and cause.stage in ("convert", "load", "run"):

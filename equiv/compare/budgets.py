@@ -9,10 +9,12 @@ import numpy as np
 from equiv.compare.limits import Floor
 from equiv.compare.measure import blocks
 from equiv.compare.order import check_axis
-from equiv.compare.pair import Pair, signal_of
+from equiv.compare.pair import Pair, Powers, counts_as_signal, signal_of
 from equiv.compare.rules import Rule, Use
+from equiv.compare.spending import Spending
 from equiv.compare.trackers import WideFloorTracker
 from equiv.records.errors import CaseError
+from equiv.records.results import Budget
 from equiv.records.tensors import Array, Precision
 from equiv.records.tolerance import Tolerance
 
@@ -23,7 +25,9 @@ NEAR_TIE = 0.25
 class Flips(NamedTuple):
     """The decisions of one kind that the backend made differently."""
 
+    key: str
     kind: str
+    made: int
     margins: Array
     """By how much the reference made each."""
     limits: Array
@@ -39,14 +43,20 @@ class BudgetRule(Rule):
         self._wide_floors = WideFloorTracker(precision)
         self._widest_excused = 0.0
         self._lowest, self._highest = math.inf, -math.inf
+        self._spending = Spending()
 
     def check(self, pair: Pair) -> Use:
         uses = [Use(0.0)]
         if not pair.is_silence:
-            uses += similarity(pair, self._tolerance)
+            for key, measured, use in similarity(self._name, pair, self._tolerance):
+                self._spending.add_measure(key, pair.step, measured, use.ratio)
+                uses.append(use)
         if self._tolerance.decides:
             uses += self._decisions(pair)
         return max(uses)._replace(resolution=min(use.resolution for use in uses))
+
+    def budgets(self) -> tuple[Budget, ...]:
+        return self._spending.budgets()
 
     def unjudged(self) -> str:
         if not (self._floor_is_tie and self._widest_excused):
@@ -77,15 +87,18 @@ class BudgetRule(Rule):
         if tolerance.threshold is not None:
             margins = np.abs(expected - tolerance.threshold)
             flipped = (expected > tolerance.threshold) != (actual > tolerance.threshold)
-            use = self._excuse(Flips(f"threshold {tolerance.threshold:g}", margins[flipped], limits[flipped]))
+            kind = f"threshold {tolerance.threshold:g}"
+            use = self._excuse(pair.step, Flips("threshold", kind, pair.count, margins[flipped], limits[flipped]))
             sure = margins > (limits if tolerance.tie is None else tolerance.tie)
             gains = margins[sure] / np.abs(expected[sure])
             yield use._replace(resolution=float(np.fmin.reduce(gains, initial=math.inf)))
-        for kind, k in (("argmax", int(tolerance.argmax)), (f"top {tolerance.topk}", tolerance.topk)):
+        choices = ("argmax", "argmax", int(tolerance.argmax)), ("topk", f"top {tolerance.topk}", tolerance.topk)
+        for key, kind, k in choices:
             if k:
                 _check_choice(self._name, kind, k, expected.shape, tolerance.axis)
                 rows = [np.moveaxis(x, tolerance.axis, -1) for x in (expected, actual, limits)]
-                yield self._excuse(Flips(kind, *_lost_by(rows[0], rows[1], rows[2], k)))
+                made = pair.count // rows[0].shape[-1]
+                yield self._excuse(pair.step, Flips(key, kind, made, *_lost_by(rows[0], rows[1], rows[2], k)))
 
     def _watch(self, pair: Pair, expected: Array) -> None:
         """Track the reference's range, and whether its floor is any use."""
@@ -97,27 +110,57 @@ class BudgetRule(Rule):
         if self._floor_is_tie and isinstance(pair.floor, Floor):
             self._wide_floors.add(pair.step, pair.expected, pair.floor, pair.valid)
 
-    def _excuse(self, flips: Flips) -> Use:
+    def _excuse(self, step: int, flips: Flips) -> Use:
         ties = flips.limits if self._tolerance.tie is None else self._tolerance.tie
         ratios = np.where(flips.margins == 0, 0, flips.margins / ties)
         wrong = ratios > 1
         self._widest_excused = float(flips.margins.max(initial=self._widest_excused, where=~wrong))
+        self._spending.add_decisions(flips.key, step, len(ratios), flips.made, float(ratios.max(initial=0)))
         if not wrong.any():
             return Use(float(ratios.max(initial=0)))
         where = f"in {wrong.sum()} place(s) where the reference is sure"
         return Use(float(ratios.max()), f"{flips.kind} differs {where}, by up to {flips.margins.max():.3g}")
 
 
-def similarity(pair: Pair, tolerance: Tolerance) -> Iterator[Use]:
-    """The uses of `snr` and `cosine`, where they are stated."""
+def similarity(name: str, pair: Pair, tolerance: Tolerance) -> Iterator[tuple[str, float, Use]]:
+    """For `snr` and `cosine`, where they are stated: the key, what was measured, and its use."""
     if tolerance.snr is not None:
+        powers, where = (pair.powers, "") if tolerance.each is None else _noisiest_slice(name, pair, tolerance.each)
         allowed = 10 ** (-tolerance.snr / 20)
-        problem = f"SNR {pair.powers.snr:.1f} dB, {tolerance.snr:g} dB required"
-        yield Use(pair.powers.relative_error / allowed, problem, allowed if pair.powers.signal else math.inf)
+        problem = f"SNR {powers.snr:.1f} dB{where}, {tolerance.snr:g} dB required"
+        yield "snr", powers.snr, Use(powers.relative_error / allowed, problem, allowed if powers.signal else math.inf)
     if tolerance.cosine is not None:
-        cosine = _cosine(pair)
+        cosine, where = (
+            (_cosine(pair), "") if tolerance.each is None else _least_alike_slice(name, pair, tolerance.each)
+        )
         ratio = max(1 - cosine, 0) / (1 - tolerance.cosine)
-        yield Use(ratio, f"cosine similarity {cosine:.6f}, {tolerance.cosine:g} required")
+        yield "cosine", cosine, Use(ratio, f"cosine similarity {cosine:.6f}{where}, {tolerance.cosine:g} required")
+
+
+def _slices(name: str, pair: Pair, axis: int) -> tuple[Array, Array]:
+    """Both sides with one row for each slice. Special values, and masks that both agree on, become zeros."""
+    check_axis(name, pair.expected.shape, axis)
+    size = pair.expected.shape[axis]
+    expected, actual = (
+        np.moveaxis(x, axis, 0).reshape(size, -1).astype(np.float64) for x in (pair.expected, pair.actual)
+    )
+    counts = counts_as_signal(expected, actual, pair.mask_level)
+    return np.where(counts, expected, 0), np.where(counts, actual, 0)
+
+
+def _noisiest_slice(name: str, pair: Pair, axis: int) -> tuple[Powers, str]:
+    expected, actual = _slices(name, pair, axis)
+    signals, noises = np.square(expected).sum(1), np.square(actual - expected).sum(1)
+    index = int(np.nan_to_num(noises / signals, posinf=np.inf).argmax())
+    return Powers(float(signals[index]), float(noises[index])), f" at index {index} of axis {axis}"
+
+
+def _least_alike_slice(name: str, pair: Pair, axis: int) -> tuple[float, str]:
+    expected, actual = _slices(name, pair, axis)
+    first, second = (np.linalg.norm(x, axis=1) for x in (expected, actual))
+    cosines = np.where(first * second > 0, (expected * actual).sum(1) / first / second, first == second)
+    index = int(cosines.argmin())
+    return float(cosines[index]), f" at index {index} of axis {axis}"
 
 
 def _cosine(pair: Pair) -> float:

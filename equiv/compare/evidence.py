@@ -35,13 +35,17 @@ def heat_map(step: int, shape: tuple[int, ...], ratios: Array) -> HeatMap:
 
 
 class ErrorSeries:
-    """The worst element of each stretch of steps."""
+    """The worst element of each stretch of steps or, under a budget, the greatest share of it that was used."""
 
-    def __init__(self, steps: int) -> None:
+    def __init__(self, steps: int, is_budget: bool) -> None:
+        self._is_budget = is_budget
         self._stride = max(math.ceil(steps / POINTS), 1)
         self._points: list[Worst] = []
 
-    def add(self, step: int, worst: Worst) -> None:
+    def add(self, step: int, worst: Worst, used: float = 0.0) -> None:
+        """`used` is the share of the rule that is in force."""
+        if self._is_budget:
+            worst = Worst(used, used, 1.0)
         if step // self._stride == len(self._points):
             self._points.append(worst)
         elif worst.ratio > self._points[-1].ratio:
@@ -50,4 +54,4 @@ class ErrorSeries:
     def series(self) -> Series:
         errors = tuple(point.error for point in self._points)
         limits = tuple(point.limit for point in self._points)
-        return Series(self._stride, errors, limits)
+        return Series(self._stride, errors, limits, self._is_budget)

@@ -9,10 +9,11 @@ import numpy as np
 
 from equiv.compare.budgets import BudgetRule
 from equiv.compare.calibration import Calibration
+from equiv.compare.dead import DeadSliceTracker
 from equiv.compare.evidence import ErrorSeries, heat_map, worst_elements
 from equiv.compare.limits import Floor, Limit, NoFloor, Stated
 from equiv.compare.looseness import LoosenessTracker
-from equiv.compare.measure import Worst
+from equiv.compare.measure import Worst, errors_of
 from equiv.compare.order import permuted_axis
 from equiv.compare.pair import Pair
 from equiv.compare.rules import (
@@ -72,11 +73,12 @@ class Judge:
         if tolerance.has_budget:
             self._rules.append(BudgetRule(name, tolerance, precision))
 
-        self._series = ErrorSeries(steps)
+        self._series = ErrorSeries(steps, is_budget=tolerance.has_budget or tolerance.outliers is not None)
+        self._dead = DeadSliceTracker() if tolerance.has_budget else None
         self._constant = ConstantOutputTracker()
         self._looseness = LoosenessTracker(tolerance)
         self._first_excess: TensorResult | None = None
-        self._unseen = ""
+        self._unseen = self._worst_problem = ""
         self._max_error = self._used = 0.0
         self._snr = self._resolution = math.inf
         self._has_integers = self._has_floats = self._has_signal = False
@@ -120,8 +122,12 @@ class Judge:
     def result(self, lost: LostState | None) -> TensorResult:
         """`lost` is the first state of the stream that was lost to rounding."""
         doubt = self._doubt_about_excess(lost)
+        dead = self._dead and self._dead.worst()
+        dead_part = str(dead) if dead and dead.is_substantial else ""
         if self._first_excess and not doubt:
-            result = self._first_excess
+            result = replace(self._first_excess, problem=self._worst_problem or self._first_excess.problem)
+        elif dead_part and not self._tolerance.limits_elements:  # A limit on elements says how much may be lost.
+            result = TensorResult(self._name, self._role, False, 0, problem=dead_part)
         else:
             result = TensorResult(self._name, self._role, passed=True)
         return replace(
@@ -131,6 +137,8 @@ class Judge:
             max_abs_error=self._max_error,
             tolerance_used=self._used,
             series=self._series.series(),
+            budgets=tuple(budget for rule in self._rules for budget in rule.budgets()),
+            dead_part=dead_part,
             snr=self._snr if self._has_floats else None,
             resolution=self._resolution if self._has_floats else None,
         )
@@ -146,6 +154,8 @@ class Judge:
                 f"calibration cannot see the arithmetic of {self._unseen} inside the model, "
                 "so its noise floors hold a rough allowance for that part."
             )
+        if self._dead and (dead := self._dead.worst()):
+            found.append(f"in '{name}', {dead}. To hold each slice to the budget, add `each: {dead.axis}`.")
         if self._is_coarse():
             found.append(self._coarse_warning())
         return found + [warning for rule in self._rules for warning in rule.warnings(name)]
@@ -168,6 +178,8 @@ class Judge:
         if self._role == "output":
             self._constant.add(pair.expected)
         self._looseness.add(pair)
+        if self._dead:
+            self._dead.add(pair)
         if math.isinf(pair.worst.max_error):
             uses = [Use(math.inf, _special_values(pair))]
             self._snr = -math.inf
@@ -179,12 +191,17 @@ class Judge:
         self._resolution = min(self._resolution, *(use.resolution for use in uses))
         use = max(uses)
         worst = pair.worst._replace(limit=math.inf) if pair.limit is UNLIMITED else pair.worst
+        if self._first_excess and self._tolerance.has_budget and use.ratio > self._used:
+            self._worst_problem = f"{use.problem}, at its worst step ({pair.step})"
         self._record(pair.step, worst, use.ratio)
         if use.ratio > 1 and not self._first_excess:
-            self._keep_evidence(pair, pair.ratios, use.problem)
+            if self._tolerance.limits_elements:
+                self._keep_evidence(pair, pair.ratios, use.problem)
+            else:
+                self._keep_greatest_errors(pair, use.problem)
 
     def _record(self, step: int, worst: Worst, used: float) -> None:
-        self._series.add(step, worst)
+        self._series.add(step, worst, used)
         self._max_error = max(self._max_error, worst.max_error)
         self._used = max(self._used, used)
 
@@ -199,6 +216,13 @@ class Judge:
             share_over=int(np.count_nonzero(ratios > 1)) / pair.count,
             heat_map=heat_map(pair.step, pair.expected.shape, ratios),
         )
+
+    def _keep_greatest_errors(self, pair: Pair, problem: str) -> None:
+        """Under a budget alone, no element has a limit."""
+        errors = errors_of(pair.expected.reshape(-1), pair.actual.reshape(-1), pair.allow_nan)
+        worst = worst_elements(pair.step, pair.expected, pair.actual, errors, EXACT)
+        unlimited = tuple(replace(element, limit=math.inf) for element in worst)
+        self._first_excess = TensorResult(self._name, self._role, False, pair.step, problem=problem, worst=unlimited)
 
     def _doubt_about_rules(self) -> str:
         reason = next(filter(None, (rule.unjudged() for rule in self._rules)), "")

@@ -30,7 +30,7 @@ class LoosenessTracker:
         sample = sample[np.isfinite(sample)]
         at_the_floor = sample + pair.floor.by_magnitude(sample) * np.resize([1, -1], sample.size)
         rounded = replace(pair, expected=sample, actual=at_the_floor, valid=None)
-        uses = [use.ratio for use in similarity(rounded, self._tolerance)]
+        uses = [use.ratio for *_, use in similarity("", rounded, self._tolerance.model_copy(update={"each": None}))]
         if self._tolerance.has_limit:
             uses.append(rounded.worst.ratio)
         self._needed = max(self._needed, *uses)

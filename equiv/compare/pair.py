@@ -121,6 +121,11 @@ class Pair:
 def signal_of(expected: Array, actual: Array, level: float) -> tuple[Array, Array]:
     """Both runs in float64, without special values and the masks that they agree on."""
     expected, actual = expected.astype(np.float64), actual.astype(np.float64)
-    masked = (expected <= level) & (np.abs(actual / expected - 1) < SAME_MASK)
-    kept = np.isfinite(expected) & ~masked
+    kept = counts_as_signal(expected, actual, level)
     return expected[kept], actual[kept]
+
+
+def counts_as_signal(expected: Array, actual: Array, level: float) -> Array:
+    masked = (expected <= level) & (np.abs(actual / expected - 1) < SAME_MASK)
+    kept: Array = np.isfinite(expected) & ~masked
+    return kept

@@ -9,8 +9,10 @@ from equiv.compare.limits import Floor, NoFloor, Stated
 from equiv.compare.measure import find_worst, unequal
 from equiv.compare.pair import Pair
 from equiv.compare.sampling import sample_of
+from equiv.compare.spending import Spending
 from equiv.compare.spreads import FEWEST
 from equiv.compare.trackers import WideFloorTracker
+from equiv.records.results import Budget
 from equiv.records.tensors import Array, Precision
 from equiv.records.tolerance import Tolerance
 
@@ -46,6 +48,10 @@ class Rule:
     def warnings(self, name: str) -> list[str]:
         return []
 
+    def budgets(self) -> tuple[Budget, ...]:
+        """What was measured for each key that the case states."""
+        return ()
+
 
 class ExactRule:
     """Integers and booleans must be equal, whatever is stated."""
@@ -71,15 +77,24 @@ class ElementwiseRule(Rule):
 
     def __init__(self, tolerance: Tolerance) -> None:
         self._outliers = tolerance.outliers
+        self._is_stated = tolerance.has_limit
+        self._spending = Spending()
 
     def check(self, pair: Pair) -> Use:
         resolution = self._resolution(pair)
         if self._outliers is None:
             ratio = pair.worst.ratio
+            if self._is_stated:
+                self._spending.add_measure("error", pair.step, pair.worst.error, ratio)
             return Use(ratio, self._excess(pair) if ratio > 1 else "", resolution)
         over = np.count_nonzero(pair.ratios > 1) / max(pair.count, 1)
         problem = f"{over:.2%} of elements over the limit, {self._outliers:.2%} allowed"
-        return Use(self._greatest_inlier(pair.ratios, pair.count), problem, resolution)
+        ratio = self._greatest_inlier(pair.ratios, pair.count)
+        self._spending.add_measure("outliers", pair.step, float(over), ratio)
+        return Use(ratio, problem, resolution)
+
+    def budgets(self) -> tuple[Budget, ...]:
+        return self._spending.budgets()
 
     def _greatest_inlier(self, ratios: Array, count: int) -> float:
         """The greatest ratio that is left once the allowed share of `count` elements is set aside."""

@@ -117,7 +117,7 @@ def read_variant(
     if target.adapter or target.changes_context:  # Another layout is then no fault.
         shapes = {name: values.squeeze().shape for name, values in expected.expected.items()}
         actual = {name: values for name, values in actual.items() if values.squeeze().shape == shapes.get(name)}
-    return variant.taps, read(expected, actual | given[-1], target.precision)
+    return variant.taps, read(expected, actual | given[-1], target.float_precision)
 
 
 def expect(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> Expectation:
@@ -128,7 +128,7 @@ def expect(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> 
     begin("reference", "diagnosis: calibrating the modules")
     feeds = [feed for feed, _ in _rehearse(context, entry, where, where.stream.recording.calls())]
     watched = Watched(context.case, _module(context, entry, where), where.results, feeds)
-    taps, last = watched.calibrated(context, entry.target.precision)
+    taps, last = watched.calibrated(context, entry.target.float_precision)
     recording = Recording.write(context.new_path(), [*(Step(feed, {}) for feed in feeds[:-1]), last], ())
     return Expectation(taps, ports_of(_program(context, entry, where)), recording)
 
@@ -155,7 +155,7 @@ def read_backend(context: WorkerContext, entry: NamedBackend, artifact: Artifact
         results = session.run({name: convert(step.feed[name], dtype, "") for name, dtype in types.items()})
     reached = {name: values for name, values in results.items() if values.size != 1 or values.item() != ABSENT}
     by_tap = {artifact.names.get(name, name): values for name, values in reached.items()}
-    return read(step, by_tap, entry.target.precision, session.execution().arithmetic)
+    return read(step, by_tap, entry.target.float_precision, session.execution().arithmetic)
 
 
 def require_python(context: WorkerContext, spec: Model) -> None:

@@ -25,7 +25,7 @@ def place_in_variant(
 ) -> None:
     """The fault is there before any conversion, so PyTorch alone can find it."""
     runner = run.runner
-    every, expected = runner.with_reference(jobs.watch_reference, where, entry.target.precision)
+    every, expected = runner.with_reference(jobs.watch_reference, where, entry.target.float_precision)
     own, reading = runner.with_model(jobs.read_variant, entry, where, expected)
     taps = upstream(every, failing)
     _require_fault(where, taps, reading)

@@ -78,7 +78,7 @@ def try_out(run: DiagnosisRun, stream: RecordedSchedule, variations: Iterable[Va
 def _passes(run: DiagnosisRun, stream: RecordedSchedule, variation: Variation) -> bool:
     run.check_clock()
     converted = run.runner.convert(variation.original if variation.keeps_artifact else variation.entry)
-    precision = variation.entry.target.precision
+    precision = variation.entry.target.float_precision
     if precision not in next(iter(stream.recording)).floors:  # The search calibrates only the entry's own.
         stream = run.runner.with_reference(record, stream.schedule, [precision])
     outcome = run.runner.compare(variation.entry, converted, stream)

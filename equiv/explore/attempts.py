@@ -56,7 +56,7 @@ class ExampleRunner:
 
     def attempt(self, example: Example, thorough: bool) -> Attempt:
         """`thorough` calibrates as a schedule of a case file is calibrated."""
-        runner, precision = self._runner, self._entry.target.precision
+        runner, precision = self._runner, self._entry.target.float_precision
         with ExitStack() as stack:
             try:
                 obstacle = self._first_obstacle(example)
@@ -69,7 +69,7 @@ class ExampleRunner:
             return self._judge(Attempt(example, obstacle=obstacle), stream)
 
     def _first_obstacle(self, example: Example) -> DiscardReason | None:
-        with self._recordings.usable(self._runner, example, self._entry.target.precision) as (stream, obstacle):
+        with self._recordings.usable(self._runner, example, self._entry.target.float_precision) as (stream, obstacle):
             if not stream.recording.steps:
                 return obstacle
             inside = self._runner.with_runtime(steps_inside_export, self._entry, stream, self._converted.names)

@@ -53,7 +53,7 @@ def search(
     case, limits = runner.case, runner.case.explore or Explore()
     seed = limits.seed if seed is None else seed
     count = examples or limits.examples or Explore().examples
-    half = entry.target.precision == "float16"
+    half = entry.target.float_precision == "float16"
     # Backends that are given the very same examples share their calibration.
     planned = runner.once(("examples", half, count, seed), lambda: plan(spaces(case, half), count, seed))
     example_runner, tally = ExampleRunner(runner, entry, converted), _Tally()
@@ -64,7 +64,7 @@ def search(
             example_runner.status = f"shrinking example {number}"
             failure, remark = _settle(runner, entry, example_runner, attempt)
             summary = f"Example {number} of {len(planned)} failed (seed {seed}). {remark}"
-            stream = runner.with_reference(record, failure.example.schedule(), [entry.target.precision])
+            stream = runner.with_reference(record, failure.example.schedule(), [entry.target.float_precision])
             found = Finding(failure.outcome, stream.recording.steps, summary, stream, failure.error)
             return _written(found, runner, entry, stream, reproducers)
         tally.add(attempt)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from traceback import walk_stack
 from typing import Any
@@ -18,6 +19,7 @@ from equiv.export.plan import ExportPlan
 from equiv.jobs.context import WorkerContext
 from equiv.pairing.tolerances import comparison_for, roles_of
 from equiv.records.tensors import Arrays
+from equiv.reference.onnx import OnnxModule
 from equiv.stream.recording import RecordedSchedule
 from equiv.torch_internals import DispatchMode, OpOverload, optimized_execution, pytree
 from equiv.usercode.origins import is_ours
@@ -35,6 +37,7 @@ def harmful_overflows(
     """Run the stream with infinity for whatever float16 cannot hold. If that changes a result, say where it arose.
 
     An overflow that changes none, such as that of `exp` inside a hand-written sigmoid, does no harm on a device.
+    This needs a worker of its own, as it leaves the model changed.
     """
     recording = stream.recording
     session = _OverflowingSession(context, entry, plan)
@@ -61,19 +64,27 @@ class _OverflowingSession(EagerSession):
         self._root = context.case.root
         self._paths = {id(part): path for path, part in self.module.model.named_modules()}
         self._step = 0
+        if isinstance(self.module.model, OnnxModule):
+            self.module.model.watch_nodes(self._after_node)
 
     def run(self, feed: Arrays) -> Arrays:
-        rounded = {name: self._input(name, values) for name, values in feed.items()}
+        rounded = {name: self._rounded(f"the input '{name}'", values) for name, values in feed.items()}
         # Inference mode shows whole operators, such as a layer norm, whose inside runtimes keep in float32.
-        with torch.inference_mode(), optimized_execution(False), _Overflowing(self):
+        operators = nullcontext() if isinstance(self.module.model, OnnxModule) else _Overflowing(self)
+        with torch.inference_mode(), optimized_execution(False), operators:
             results = super().run(rounded)
         self._step += 1
         return results
 
-    def _input(self, name: str, values: Any) -> Any:
+    def _after_node(self, node: Any, results: list[Any]) -> list[Any]:
+        return [self._rounded(f"the {node.op_type} node '{node.name}'", values) for values in results]
+
+    def _rounded(self, place: str, values: Any) -> Any:
+        if not isinstance(values, np.ndarray) or values.dtype != np.float32:
+            return values
         tensor = torch.from_numpy(np.array(values))
         if peak := _overflow(tensor):
-            self._note(f"the input '{name}'", peak)
+            self._note(place, peak)
         return tensor.numpy()
 
     def note_operator(self, operator: OpOverload, peak: float) -> None:

@@ -30,7 +30,7 @@ def comparison_for(
     """Of the tensors that this backend does not ignore, each under the tolerance that holds for it there."""
     compared = compared_roles(case, entry, roles)
     tolerances = resolve(compared, case.tolerance, entry.target.tolerance)
-    return Comparison(compared, tolerances, entry.target.precision, steps, case.valid, case.allow_nan, arithmetic)
+    return Comparison(compared, tolerances, entry.target.float_precision, steps, case.valid, case.allow_nan, arithmetic)
 
 
 def check_tensor_names(case: Case, entry: NamedBackend, recording: Recording) -> None:

@@ -8,7 +8,7 @@ from equiv.records.errors import Stage
 Verdict = Literal["pass", "mismatch", "error", "skipped", "xfail"]
 Status = Literal["pass", "mismatch", "unjudged"]
 Role = Literal["output", "state", "whole"]
-Cause = Literal["step", "drift", "optimizer", "precision"]
+Cause = Literal["step", "drift", "optimizer", "precision", "quantization", "saturation"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,27 @@ class Series:
     stride: int
     errors: tuple[float, ...]
     limits: tuple[float, ...]
+    is_budget: bool = False
+    """Each point is instead the greatest share of any stated budget that was used, against a limit of 1."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """One key of a stated tolerance, and what was measured for it."""
+
+    key: str
+    measured: float
+    """At the worst step: decibels, a similarity, an error or a share of outliers. For a decision, how many differ."""
+    used: float
+    """Above 1 fails."""
+    step: int
+    """The worst."""
+    decisions: int | None = None
+    """How many were made in all."""
+    median: float | None = None
+    """Of `snr`, over the steps."""
+    trend: float | None = None
+    """Of `snr`: the median of the stream's last third, less that of its first."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +88,9 @@ class TensorResult:
     """Of a float tensor: decibels at its worst step. It is infinite if there was no error."""
     resolution: float | None = None
     """Of a float tensor: the least relative error, common to all its elements, that would have failed."""
+    budgets: tuple[Budget, ...] = ()
+    dead_part: str = ""
+    """Under a budget: the rows or channels that the backend lost wholly, if the reference varies much there."""
 
     @property
     def status(self) -> Status:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 Precision = Literal["float32", "float16", "bfloat16"]
+"""The float types that have noise floors."""
+AskedPrecision = Literal[Precision, "int8"]
 
 
 @dataclass(frozen=True)

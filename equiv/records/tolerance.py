@@ -28,6 +28,8 @@ class Tolerance(Spec):
     snr: Annotated[Number, Field(gt=0, le=300)] | None = None
     """The least signal-to-noise ratio, in decibels."""
     cosine: Annotated[Number, Field(gt=0, lt=1)] | None = None
+    each: Integer | None = None
+    """An axis, for each slice of which `snr` and `cosine` must hold."""
     argmax: bool = False
     topk: Annotated[Integer, Field(ge=1)] | None = None
     unordered: bool = False
@@ -80,6 +82,8 @@ class Tolerance(Spec):
     def _no_idle_key(self) -> Self:
         if self.tie is not None and not self.decides:
             raise ValueError("'tie' qualifies 'argmax', 'topk' or 'threshold', and there is none")
+        if self.each is not None and self.snr is None and self.cosine is None:
+            raise ValueError("'each' qualifies 'snr' or 'cosine', and there is none")
         if self.axis != -1 and not (self.argmax or self.topk or self.unordered):
             raise ValueError("'axis' qualifies 'argmax', 'topk' or 'unordered', and there is none")
         if self.unordered and (self.argmax or self.topk):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
 from equiv.records.results import Result, Run, Verdict
-from equiv.report.wording import count, item_id, multiple, outcome, relative
+from equiv.report.wording import budgets, count, item_id, multiple, outcome, relative
 
 VERDICTS: tuple[Verdict, ...] = ("mismatch", "error", "xfail", "skipped", "pass")
 """The most pressing first."""
@@ -142,10 +142,17 @@ def remarks(run: Run) -> dict[str, list[Remark]]:
     sections = {
         "Skipped": gather(lambda result: [result.message] if result.verdict == "skipped" else []),
         "Expected failures": gather(lambda result: [result.message] if result.verdict == "xfail" else []),
+        "Budgets that held": gather(_held_budgets),
         "Warnings": gather(lambda result: result.warnings),
         UPDATES: gather(lambda result: [result.golden_update] if result.golden_update else []),
     }
     return {heading: found for heading, found in sections.items() if found}
+
+
+def _held_budgets(result: Result) -> list[str]:
+    """Of a passing item's outputs. A failing one lists all of its own."""
+    outputs = [tensor for tensor in result.tensors if tensor.budgets and tensor.role == "output" and result.passed]
+    return [f"{tensor.name} ({tensor.rule}): {budgets(tensor)}" for tensor in outputs]
 
 
 def _subject(results: Sequence[Result], with_platforms: bool) -> str:

@@ -10,7 +10,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 
 from equiv.records.results import HeatMap, Result, Series, TensorResult
-from equiv.report.wording import TIMES, element_cells, multiple, number, one_line, relative, share
+from equiv.report.wording import TIMES, budgets, element_cells, multiple, number, one_line, relative, share_over
 
 LEVELS_PER_DECADE = 24
 ZERO, INFINITE = -9999, 9999
@@ -43,7 +43,8 @@ def _tensor(tensor: TensorResult, points: int, in_full: bool) -> dict[str, objec
         "resolution": "" if tensor.resolution is None else relative(tensor.resolution),
         "rule": one_line(tensor.rule),
         "problem": one_line(tensor.problem or tensor.unjudged),
-        "over": share(tensor.share_over) if tensor.worst else "",
+        "over": share_over(tensor).strip("-"),
+        "budgets": budgets(tensor),
         "worst": [element_cells(element) for element in tensor.worst[: 10 if in_full else 1]],
         "series": _series(tensor.series, points) if tensor.series and tensor.series.errors else None,
         "heat": _heat(tensor.heat_map) if tensor.heat_map and in_full else None,
@@ -57,6 +58,7 @@ def _series(series: Series, points: int) -> dict[str, object]:
         spans = (levels[start : start + width] for start in range(0, len(levels), width))
         levels = [max(span, key=lambda pair: (pair[0] != ZERO, pair[0] - pair[1])) for span in spans]
     return {
+        "isBudget": series.is_budget,
         "stride": max(1, series.stride) * width,
         "errors": [error for error, _ in levels],
         "limits": [limit for _, limit in levels],

@@ -19,7 +19,17 @@ from equiv.records.errors import EquivError
 from equiv.records.results import Result, Run
 
 VERSION = 1
-_MEASURES = ("max_abs_error", "tolerance_used", "share_over", "expected", "actual", "error", "limit")
+_MEASURES = (
+    "max_abs_error",
+    "tolerance_used",
+    "share_over",
+    "expected",
+    "actual",
+    "error",
+    "limit",
+    "measured",
+    "used",
+)
 _OPTIONAL_MEASURES = ("snr", "resolution")
 _SEQUENCES = ("errors", "limits", "cells")
 

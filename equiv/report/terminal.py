@@ -6,9 +6,10 @@ from textwrap import indent
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
 from equiv.report.overview import SEES, UPDATES, Matrix, cell_text, headline, remarks
-from equiv.report.wording import FAILURE_COLUMNS, failure_rows, findings, item_id, one_line, printable, ran_on
+from equiv.report.wording import FAILURE_COLUMNS, budgets, failure_rows, findings, item_id, one_line, printable, ran_on
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
+MOST_BUDGETS = 40
 
 
 def failure(result: Result) -> str:
@@ -23,7 +24,8 @@ def tensor_table(result: Result) -> str:
 
 
 def evidence(result: Result) -> str:
-    lines = findings(result.diagnosis)
+    lines = [("budget", f"{t.name} ({t.rule}): {budgets(t)}") for t in result.tensors if t.budgets][:MOST_BUDGETS]
+    lines += findings(result.diagnosis)
     lines += [("ran on", ran_on(result))] if result.device and result.steps else []
     lines += [("converter", note) for note in result.converter_notes]
     lines += [("warning", warning) for warning in result.warnings]

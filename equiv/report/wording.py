@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from equiv.records.results import Cause, Diagnosis, Element, Result, TensorResult
+from equiv.records.results import Budget, Cause, Diagnosis, Element, Result, TensorResult
 
 # Control characters, overrides of the writing direction, and surrogates that no encoding accepts.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -14,6 +14,8 @@ _CAUSES: dict[Cause, str] = {
     "drift": "each step is right by itself, and the errors add up",
     "optimizer": "it is right with graph optimisation turned off",
     "precision": "it is right in float32",
+    "quantization": "the loss comes from rounding to integers",
+    "saturation": "this processor's 8-bit products overflow, which says nothing against the model",
 }
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -86,8 +88,26 @@ def element_cells(element: Element) -> list[str]:
     """Index, expected, actual, error and limit. The two values get as many digits as tell them apart."""
     expected, actual = element.expected, element.actual
     digits = next((n for n in range(6, 18) if number(expected, n) != number(actual, n)), 6)
-    values = [number(expected, digits), number(actual, digits), number(element.error), number(element.limit)]
+    limit = "-" if math.isinf(element.limit) else number(element.limit)
+    values = [number(expected, digits), number(actual, digits), number(element.error), limit]
     return [str(list(element.index)), *values]
+
+
+def share_over(tensor: TensorResult) -> str:
+    has_limit = tensor.worst and not math.isinf(tensor.worst[0].limit)
+    return share(tensor.share_over) if has_limit else "-"
+
+
+def budgets(tensor: TensorResult) -> str:
+    """Each stated budget with what was measured, whether or not it held."""
+    return "; ".join(f"{_measured(budget)}, {multiple(budget.used)} of its budget" for budget in tensor.budgets)
+
+
+def _measured(budget: Budget) -> str:
+    if budget.decisions is not None:
+        return f"{budget.key} differs in {budget.measured:,.0f} of {budget.decisions:,}"
+    spellings = {"snr": "{:.1f} dB", "cosine": "{:.6f}", "outliers": "{:.2%}"}
+    return f"{budget.key} {spellings.get(budget.key, '{:.3g}').format(budget.measured)}"
 
 
 def failure_rows(tensors: Sequence[TensorResult]) -> list[list[str]]:
@@ -97,7 +117,7 @@ def failure_rows(tensors: Sequence[TensorResult]) -> list[list[str]]:
         [
             one_line(tensor.name) + ("" if tensor.role == "output" else f" ({tensor.role})"),
             "-" if tensor.first_bad_step is None else str(tensor.first_bad_step),
-            *([*element_cells(tensor.worst[0]), share(tensor.share_over)] if tensor.worst else ["-"] * 6),
+            *([*element_cells(tensor.worst[0]), share_over(tensor)] if tensor.worst else ["-"] * 6),
             one_line(tensor.problem),
         ]
         for tensor in failing

@@ -152,6 +152,10 @@ class CaseRunner:
         """In the reference's worker or, if the entry has code of its own, in a fresh one."""
         if not entry.target.has_own_code:
             return self.with_reference(job, entry, *args, **kwargs)
+        return self.with_fresh_model(job, entry, *args, **kwargs)
+
+    def with_fresh_model(self, job: BackendJob[P, T], entry: NamedBackend, *args: P.args, **kwargs: P.kwargs) -> T:
+        """In a fresh worker, for a job that may change the model."""
         with self._workers.fresh(TORCH_IMPORTS) as worker:
             return self._send(worker, "reference", lambda context: job(context, entry, *args, **kwargs))
 

@@ -14,7 +14,7 @@ class Execution:
     """What really ran, which need not be what was asked for. A text is empty where the runtime does not say."""
 
     computed_in: str = ""
-    """The type that results were held in between operators: a precision, or `MIXED`."""
+    """The type that results were held in between operators: a precision, or several joined by "and"."""
     provider: str = ""
     """The execution providers or compute units that ran any of the model."""
     arithmetic: Arithmetic = "ieee"

@@ -12,6 +12,7 @@ from equiv.records.arithmetic import Arithmetic
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Arrays, Signature
 from equiv.sessions.contract import MIXED, Declared, Execution, Session, is_arm
+from equiv.sessions.onnx_operators import MOVERS, is_quantized_operator
 
 CPU = "CPUExecutionProvider"
 LEVELS = {
@@ -22,14 +23,6 @@ LEVELS = {
 }
 # Left alone, CUDA multiplies float32 matrices with 10 bits of mantissa.
 PROVIDER_DEFAULTS = {"CUDAExecutionProvider": {"use_tf32": "0"}}
-# These only move or pick elements, so their type says nothing of the arithmetic.
-MOVERS = frozenset(
-    """
-    Cast Clip Concat Constant ConstantOfShape DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND
-    Identity If IsInf IsNaN Loop Max Min Pad Reshape ReverseSequence Scan ScatterElements ScatterND Shape Size Slice
-    SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where
-    """.split()  # noqa: SIM905
-)
 
 
 class OnnxSession(Session):
@@ -83,6 +76,8 @@ class OnnxSession(Session):
         kernels = {(node["provider"], _type_computed_in(node)) for node in nodes if node["op_name"] not in MOVERS}
         types = {name for _, name in kernels}
         computed_in = "float32" if "float16" not in types else MIXED if "float32" in types else "float16"
+        if any(is_quantized_operator(node["op_name"]) for node in nodes):
+            computed_in = f"int8 and {computed_in}"
         arithmetic: Arithmetic = "arm" if (CPU, "float16") in kernels else "ieee"
         self._execution = Execution(computed_in, " and ".join(providers), arithmetic)
         if self._first_provider not in (CPU, *providers):

@@ -68,7 +68,9 @@ class BackendContract:
 
     def test_every_precision_that_it_declares(self) -> None:
         for precision in backend_class(self.backend).precisions:
-            result = self.result({"model": f"{MODELS}:Dense", "inputs": {"x": {"shape": [2, 32]}}}, precision=precision)
+            budget = {"*": {"snr": 10}} if precision == "int8" else {}  # Quantisation is no rounding noise.
+            keys = {"model": f"{MODELS}:Dense", "inputs": {"x": {"shape": [2, 32]}}, "tolerance": budget}
+            result = self.result(keys, precision=precision)
             assert result.passed, result.message
             assert (result.tensors[0].max_abs_error > 1e-5) == (precision != "float32"), f"it is not in {precision}"
 

@@ -69,6 +69,14 @@ def test_a_ready_made_float16_file_cannot_hide_an_overflow_either(project, check
     assert (result["verdict"], "overflows float16" in result["message"]) == ("error", True)
 
 
+@x86
+def test_nor_can_an_onnx_reference(project, check):
+    check(ONNX, "{factory: net.py:Net, args: [1000]}")
+    (made,) = project.path.glob(".pytest_cache/d/equiv/*/model.onnx")
+    message = check("use: onnxruntime, precision: float16", f"{{file: '{made}'}}")["message"]
+    assert "the Mul node '/model/norm/Mul' reaches" in message
+
+
 def test_a_provider_that_runs_nothing_is_no_pass(check):
     """This one takes only operators of its own, which these are not."""
     result = check(f"{ONNX}, providers: [azure, cpu]")

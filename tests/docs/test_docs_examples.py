@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -58,3 +59,25 @@ def test_every_key_is_documented(spec):
     text = PAGES["docs/backends.md" if spec is Target else "docs/case-files.md"].read_text(encoding="utf-8")
     keys = [field.alias or name for name, field in spec.model_fields.items()]
     assert [key for key in keys if not re.search(f"`{key}[`:]", text)] == []
+
+
+def test_from_a_float_case_to_a_shipped_int8_file(project):
+    files = examples("docs/quantisation.md")
+    case, _, _ = files.pop("cases/tagger.case.yaml").partition("    tolerance:")
+    for name, text in (files | {"cases/tagger.case.yaml": case}).items():
+        project.write(name, text)
+    message = project.run("--equiv-update")["int8[stream]"]["message"]
+    project.write("cases/tagger.case.yaml", case + indent(message[message.index("tolerance:") :], "    "))
+    assert project.verdicts()["int8[stream]"] == "pass"
+
+    export = (
+        "import sys, equiv.cli; sys.exit(equiv.cli.main())",
+        "export",
+        "cases/tagger.case.yaml",
+        "int8",
+        "-o",
+        "ship",
+    )
+    subprocess.run([sys.executable, "-P", "-c", *export], check=True)
+    project.edit("cases/tagger.case.yaml", "exporter: torchscript", "artifact: ../ship/model.onnx")
+    assert project.verdicts()["int8[stream]"] == "pass"

@@ -12,7 +12,7 @@ import torch
 
 from equiv.backends.contract import Program
 from equiv.records.errors import EquivError
-from equiv.records.tensors import Port, Precision
+from equiv.records.tensors import Port
 from equiv.sessions.coreml.links import METADATA_KEY, Link, Links
 from equiv.sessions.coreml.toolchain import converter_messages
 
@@ -50,7 +50,7 @@ class Interface(torch.nn.Module):
         return tuple(y if y.dim() else y.unsqueeze(0) for y in self.module(*arguments))
 
 
-def convert(program: Program, path: Path, precision: Precision, target: str, optimize: bool) -> None:
+def convert(program: Program, path: Path, precision: str, target: str, optimize: bool) -> None:
     signature = program.signature
     for port in (*signature.inputs, *signature.outputs):
         if len(port.shape) > MAX_RANK:

@@ -1,5 +1,6 @@
 """ncnn, converted by the pnnx binary."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -16,6 +17,14 @@ from equiv.records.tensors import Signature
 from equiv.sessions import Session
 from equiv.sessions.ncnn.graph import script_beside
 from equiv.usercode import resolve
+
+# A layer's `int8_scale_term` is its parameter 8 or 18, depending on its kind.
+QUANTIZED_LAYER = re.compile(
+    r"""^(Quantize|Requantize
+        |(Convolution|ConvolutionDepthWise|InnerProduct|RNN|LSTM|GRU)\s.*\s8=[1-9]
+        |(Embed|Gemm|MultiHeadAttention|SDPA)\s.*\s18=[1-9])""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class NcnnOptions(Spec):
@@ -78,6 +87,10 @@ class Ncnn(Backend[NcnnOptions]):
             "batch_axes": self.options.batch_axes,
         }
         return PortableSession("equiv.sessions.ncnn.session", settings, files, sources)
+
+    def is_quantized(self, artifact: Path) -> bool:
+        rows = artifact.with_suffix(".param").read_text(encoding="utf-8", errors="replace")
+        return bool(QUANTIZED_LAYER.search(rows))
 
     def has_float32_parts(self, artifact: Path) -> bool:
         return False  # Its precision is an option of the runtime, and holds for every layer.

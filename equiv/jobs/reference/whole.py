@@ -78,7 +78,9 @@ def _call(context: WorkerContext, spec: WholeCall, stream: RecordedSchedule, nam
     if not spec.method:
         return reference(arguments)
     with located(case, ("whole", "method")):
-        module = FlatModule(reference.module.model, spec.method, Calling(tuple(case.inputs), case.constants, ()))
+        module = FlatModule(
+            reference.module.model, spec.method, Calling(tuple(case.inputs), case.constants, (), members=case.members)
+        )
         results = call(module, (arguments[name] for name in reference.inputs))
     if len(results) < len(names):
         problem = f"it returns {len(results)} tensor(s) for {', '.join(names)}; name them in order under 'outputs'"

@@ -16,6 +16,7 @@ from equiv.stream.files import convert
 
 if TYPE_CHECKING:
     from equiv.reference.onnx.file import OnnxFile
+    from equiv.reference.onnx.nodes import Watcher
 
 
 def open_file(path: Path) -> "OnnxFile":
@@ -45,6 +46,12 @@ class OnnxModule(nn.Module):
             self.weights = nn.ParameterList(map(torch.from_numpy, self._evaluator.weights))
         else:
             self.register_buffer("digest", torch.tensor(list(self.file.digest()), dtype=torch.uint8))
+
+    def watch_nodes(self, watcher: "Watcher") -> None:
+        """From now on, go node by node and pass each one's results through this."""
+        from equiv.reference.onnx.nodes import NodeByNode
+
+        self._evaluator = NodeByNode(self.file.read(), watcher)
 
     def forward(self, *arguments: Any) -> dict[str, torch.Tensor]:
         feed = {name: self.typed(name, value) for name, value in zip(self.file.inputs, arguments, strict=True)}

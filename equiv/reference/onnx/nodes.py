@@ -4,7 +4,8 @@ ONNX Runtime computes each node, whatever its operator. PyTorch only lends the e
 """
 
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -20,24 +21,36 @@ LEAST_WEIGHTS = 9
 """A float constant with fewer elements may be a scale or a size, which no runtime rounds."""
 
 Scope = MutableMapping[str, Any]
+Watcher = Callable[[onnx.NodeProto, list[Any]], list[Any]]
+"""From a node and its exact results to those that go on."""
+
+
+@dataclass
+class _Model:
+    """What all the graphs of one file share."""
+
+    header: onnx.ModelProto
+    watcher: Watcher | None
+    constants: list[Array] = field(default_factory=list)
 
 
 class NodeByNode:
     __slots__ = "_graph", "weights"
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, watcher: Watcher | None = None) -> None:
+        """A `watcher` takes the place of calibration's errors."""
         model = inliner.inline_local_functions(model) if model.functions else model
-        header = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import)
-        constants: list[Array] = []
-        self._graph = _Graph(model.graph, header, constants)
-        self.weights = [values for values in constants if values.dtype.kind == "f" and values.size >= LEAST_WEIGHTS]
+        shared = _Model(onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import), watcher)
+        self._graph = _Graph(model.graph, shared)
+        floats = (values for values in shared.constants if values.dtype.kind == "f")
+        self.weights = [values for values in floats if values.size >= LEAST_WEIGHTS]
 
     def run(self, feed: Arrays) -> Arrays:
         return dict(zip(self._graph.outputs, self._graph.run(feed, {}), strict=True))
 
 
 class _Graph:
-    def __init__(self, graph: onnx.GraphProto, header: onnx.ModelProto, constants: list[Array]) -> None:
+    def __init__(self, graph: onnx.GraphProto, model: _Model) -> None:
         self.inputs = [value.name for value in graph.input]
         self.outputs = [value.name for value in graph.output]
         stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -46,9 +59,9 @@ class _Graph:
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 stored[node.output[0]] = node.attribute[0].t
             else:
-                self._nodes.append(_Node(node, header, constants))
+                self._nodes.append(_Node(node, model))
         self._constants = {name: numpy_helper.to_array(tensor).copy() for name, tensor in stored.items()}
-        constants += self._constants.values()
+        model.constants += self._constants.values()
 
     def run(self, feed: Scope, outer: Scope) -> list[Any]:
         scope = ChainMap(self._constants | dict(feed), outer)
@@ -58,17 +71,15 @@ class _Graph:
 
 
 class _Node:
-    def __init__(self, node: onnx.NodeProto, header: onnx.ModelProto, constants: list[Array]) -> None:
+    def __init__(self, node: onnx.NodeProto, model: _Model) -> None:
         self.outputs = [name for name in node.output if name]
         self._node = node
-        self._header = header
+        self._model = model
         self._attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
         self._reads = list(dict.fromkeys(_names_read(node)))
         self._session: Any = None
         self._bodies = {
-            name: _Graph(value, header, constants)
-            for name, value in self._attributes.items()
-            if node.op_type in ("If", "Loop")
+            name: _Graph(value, model) for name, value in self._attributes.items() if node.op_type in ("If", "Loop")
         }
 
     def run(self, scope: Scope) -> Sequence[Any]:
@@ -81,13 +92,17 @@ class _Node:
         self._session = self._session or self._open(feed)
         results = dict(zip(self.outputs, self._session.run(None, feed), strict=True))
         exact = [results.get(name) for name in self._node.output]
-        return [y for y in disturbed(self._node.op_type, self._attributes, arguments, exact) if y is not None]
+        if self._model.watcher:
+            moved = self._model.watcher(self._node, exact)
+        else:
+            moved = list(disturbed(self._node.op_type, self._attributes, arguments, exact))
+        return [values for values in moved if values is not None]
 
     def _open(self, feed: Scope) -> Any:
         inputs = [helper.make_value_info(name, _type_of(value)) for name, value in feed.items()]
         outputs = [onnx.ValueInfoProto(name=name) for name in self.outputs]
         model = onnx.ModelProto(graph=helper.make_graph([self._node], "node", inputs, outputs))
-        model.MergeFrom(self._header)
+        model.MergeFrom(self._model.header)
         return open_session(model.SerializeToString())
 
 

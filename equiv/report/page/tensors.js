@@ -20,8 +20,8 @@ function tensorTable(tensors, choose) {
   const row = (tensor) => {
     const name = html("button", { type: "button", class: verdictOf(tensor) }, icon(verdictOf(tensor)), tensor.name);
     name.onclick = () => choose(tensor).scrollIntoView({ block: "nearest" });
-    const { role, rule, firstBad, maxError, used, over, snr, resolution, problem, passed } = tensor;
-    const result = problem || (passed ? "passes" : "fails");
+    const { role, rule, firstBad, maxError, used, over, snr, resolution, problem, budgets, passed } = tensor;
+    const result = [problem || (passed ? "passes" : "fails"), budgets].filter(Boolean).join(": ");
     return [name, role, rule, firstBad ?? "", maxError, used, over, snr, resolution, result];
   };
   const figures = ["First bad step", "Largest error", "Of limit", "Over", "SNR", "Resolution"];
@@ -30,8 +30,10 @@ function tensorTable(tensors, choose) {
 }
 
 function panel(tensor, steps, width) {
-  const parts = [html("h4", {}, "Error of ", html("code", {}, tensor.name), " against step")];
+  const plotted = tensor.series?.isBudget ? "Share of the budget used by " : "Error of ";
+  const parts = [html("h4", {}, plotted, html("code", {}, tensor.name), " against step")];
   if (tensor.problem) parts.push(html("p", { class: "problem" }, tensor.problem));
+  if (tensor.budgets) parts.push(html("p", {}, tensor.budgets));
   if (tensor.series) {
     const span = tensor.series.stride > 1 ? `${tensor.series.stride} steps` : "a step";
     const key = (kind, text) => html("span", { class: `key ${kind}` }, text);
@@ -49,7 +51,8 @@ function panel(tensor, steps, width) {
   }
   if (tensor.worst.length) {
     const headers = ["Index", "Expected", "Actual", "Error", "Limit"];
-    parts.push(html("h4", {}, `Worst elements (${tensor.over} are over)`), table("worst", headers, tensor.worst));
+    const title = tensor.over ? `Worst elements (${tensor.over} are over)` : "Largest errors";
+    parts.push(html("h4", {}, title), table("worst", headers, tensor.worst));
   }
   return parts;
 }

@@ -10,7 +10,7 @@ import numpy as np
 from coremltools.models.compute_plan import MLComputePlan
 
 from equiv.records.errors import EquivError
-from equiv.records.tensors import Array, Arrays, Precision, Signature
+from equiv.records.tensors import Array, Arrays, Signature
 from equiv.sessions.contract import MIXED, Execution, is_arm
 from equiv.sessions.coreml.features import Feature
 from equiv.sessions.coreml.package import Package
@@ -20,7 +20,7 @@ UNITS = {"MLCPUComputeDevice": "CPU", "MLGPUComputeDevice": "GPU", "MLNeuralEngi
 ACCELERATORS = {"cpu_and_gpu": "GPU", "cpu_and_ne": "Neural Engine"}
 
 
-def open_session(artifact: Path, signature: Signature, precision: Precision, compute_units: str) -> PackageSession:
+def open_session(artifact: Path, signature: Signature, precision: str, compute_units: str) -> PackageSession:
     package = Package.read(artifact)
     engine = Native(package, compute_units)
     units = engine.units_in_use()
