@@ -143,6 +143,15 @@ class Backend(ABC, Generic[OptionsT]):
         """What `load` does, in a form that a device can be sent. A backend without this runs only here."""
         raise NotImplementedError
 
+    def bug_script(self, signature: Signature) -> str | None:
+        """Python source that does what `convert` and `load` do, for a bug report. It must not import `equiv`.
+
+        It defines `convert_and_run(model, examples, inputs)`, which returns the converted model's outputs as a list
+        of arrays. `inputs` is a tuple of tensors, and `examples` a list of one or two such tuples, as in `Program`.
+        It runs in an empty folder, with `np` and `torch` imported. With None, a diagnosis offers no script.
+        """
+        return None
+
     def is_quantized(self, artifact: Path) -> bool:
         """Whether a ready-made model computes or stores anything in integers."""
         return False

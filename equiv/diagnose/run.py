@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from equiv.records.errors import EquivError
 from equiv.records.results import Diagnosis
@@ -43,7 +44,8 @@ class DiagnosisRun:
         known = self.diagnosis
         placed = known if found.module is None else found
         notes, advice = known.notes + found.notes, known.advice + found.advice
-        self.diagnosis = Diagnosis(found.cause or known.cause, placed.module, placed.source, notes, advice)
+        cause, script = found.cause or known.cause, found.script or known.script
+        self.diagnosis = replace(placed, cause=cause, notes=notes, advice=advice, script=script)
 
     def note(self, sentence: str) -> None:
         self.add(Diagnosis(notes=(sentence,)))

@@ -8,7 +8,9 @@ from equiv.records.errors import Stage
 Verdict = Literal["pass", "mismatch", "error", "skipped", "xfail"]
 Status = Literal["pass", "mismatch", "unjudged"]
 Role = Literal["output", "state", "whole"]
-Cause = Literal["step", "drift", "optimizer", "precision", "quantization", "saturation"]
+Cause = Literal[
+    "step", "drift", "optimizer", "precision", "quantization", "saturation", "frozen", "hidden_state", "chunking"
+]
 
 
 @dataclass(frozen=True)
@@ -103,13 +105,21 @@ class TensorResult:
 class Diagnosis:
     cause: Cause | None = None
     module: str | None = None
-    """The path of the innermost module whose inputs agree and whose output does not; "" is the model itself."""
+    """The path of the innermost module that holds the fault; "" is the model itself."""
     source: str | None = None
-    """That module's `file:line`."""
+    """The `file:line` of the call that goes wrong. Without an `operator`, it is only where the module is."""
     notes: tuple[str, ...] = ()
     """What was found, or why it could not be, in sentences."""
     advice: tuple[str, ...] = ()
     """Changes that were tried and pass."""
+    operator: str | None = None
+    """What that line calls, such as "torch.nn.functional.pad". Several, with commas, if only together they fail."""
+    code: str | None = None
+    """The text of that line."""
+    script: str | None = None
+    """A Python file, relative to pytest's root, that shows the fault with nothing but the toolchain."""
+    confirmed: bool = False
+    """Whether an experiment showed that the fault is at `source`. If not, it is a suspect, and a note says why."""
 
 
 @dataclass(frozen=True)

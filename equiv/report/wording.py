@@ -16,6 +16,9 @@ _CAUSES: dict[Cause, str] = {
     "precision": "it is right in float32",
     "quantization": "the loss comes from rounding to integers",
     "saturation": "this processor's 8-bit products overflow, which says nothing against the model",
+    "frozen": "the export kept a value or a branch as it was in the export example",
+    "hidden_state": "the model keeps state between calls, which the conversion loses",
+    "chunking": "in PyTorch itself, the chunks give other results than the whole signal",
 }
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -130,6 +133,12 @@ def findings(diagnosis: Diagnosis | None) -> list[tuple[str, str]]:
         return []
     lines = [("cause", f"{diagnosis.cause}: {_CAUSES[diagnosis.cause]}")] if diagnosis.cause else []
     if diagnosis.module is not None:
-        place = f" ({diagnosis.source})" if diagnosis.source else ""
-        lines.append(("module", (diagnosis.module or "the model's own code") + place))
-    return lines + [("note", note) for note in diagnosis.notes] + [("try", advice) for advice in diagnosis.advice]
+        place = f" ({diagnosis.source})" if diagnosis.source and not diagnosis.operator else ""
+        lines.append(("module", (diagnosis.module or "the top level") + place))
+    if diagnosis.operator:
+        line = "\n".join(filter(None, [diagnosis.source, diagnosis.code]))
+        lines += [("line" if diagnosis.confirmed else "suspect", line)] if line else []
+        lines.append(("operator", diagnosis.operator))
+    lines += [("note", note) for note in diagnosis.notes]
+    lines += [("script", diagnosis.script)] if diagnosis.script else []
+    return lines + [("try", advice) for advice in diagnosis.advice]
