@@ -126,7 +126,8 @@ class Judge:
         dead_part = str(dead) if dead and dead.is_substantial else ""
         if self._first_excess and not doubt:
             result = replace(self._first_excess, problem=self._worst_problem or self._first_excess.problem)
-        elif dead_part and not self._tolerance.limits_elements:  # A limit on elements says how much may be lost.
+        elif dead_part and self._tolerance.bounds_noise and not self._tolerance.limits_elements:
+            # A limit on elements says how much may be lost, and decisions alone say that values do not matter.
             result = TensorResult(self._name, self._role, False, 0, problem=dead_part)
         else:
             result = TensorResult(self._name, self._role, passed=True)
@@ -155,7 +156,8 @@ class Judge:
                 "so its noise floors hold a rough allowance for that part."
             )
         if self._dead and (dead := self._dead.worst()):
-            found.append(f"in '{name}', {dead}. To hold each slice to the budget, add `each: {dead.axis}`.")
+            remedy = f" To hold each slice to the budget, add `each: {dead.axis}`."
+            found.append(f"in '{name}', {dead}.{remedy if self._tolerance.bounds_noise else ''}")
         if self._is_coarse():
             found.append(self._coarse_warning())
         return found + [warning for rule in self._rules for warning in rule.warnings(name)]

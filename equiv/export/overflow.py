@@ -64,6 +64,9 @@ class _OverflowingSession(EagerSession):
         self._root = context.case.root
         self._paths = {id(part): path for path, part in self.module.model.named_modules()}
         self._step = 0
+
+    def reset(self) -> None:
+        super().reset()  # That puts the model's attributes back, so watching starts after it.
         if isinstance(self.module.model, OnnxModule):
             self.module.model.watch_nodes(self._after_node)
 

@@ -23,6 +23,8 @@ UNSIGNED = {"weight_type": "QUInt8"}
 SATURATION_DB = 3.0
 """Exact products must gain this much for the processor to be blamed."""
 MOST_LISTED = 5
+SPARE_LAYERS = (0, 1, 3)
+"""The ranking's copy of the graph rounds a little differently, so a real conversion may need this many more in float."""
 
 
 def diagnose_loss(
@@ -128,22 +130,36 @@ class _LossDiagnosis:
         if len(ranking.remedy) == len(ranking.costs):
             self.run.note(f"It reaches {self.goal} only with every layer in float.")
         elif self._is_ours:
-            nodes = [node for layer in ranking.remedy for node in layer.nodes]
-            already = self.entry.create().options.quantize.nodes_to_exclude or []
-            self._try({**settings, "nodes_to_exclude": [*already, *nodes]}, f", which leaves {layers} in float")
+            with self.run.attempt(f"No result with {layers} in float"):
+                self._exclude_layers(ranking, settings)
         elif ranking.remedied:
             copy = "an edited copy of the file" if self.entry.target.artifact else "PyTorch"
             self._offer(f"{layers} left in float, as run in {copy}", ranking.remedied)
 
-    def _try(self, settings: Mapping[str, Any], meaning: str = "") -> None:
+    def _exclude_layers(self, ranking: Ranking, settings: Mapping[str, Any]) -> None:
+        already = self.entry.create().options.quantize.nodes_to_exclude or []
+        others = [layer for layer, _ in ranking.costs if layer not in ranking.remedy]
+        for spare in SPARE_LAYERS:
+            layers = [*ranking.remedy, *others[:spare]]
+            nodes = [node for layer in layers for node in layer.nodes]
+            changes, quality = self._requantized({**settings, "nodes_to_exclude": [*already, *nodes]})
+            if quality.meets_goal:
+                return self._offer(f"{_spelt(changes)}, which leaves {', '.join(map(str, layers))} in float", quality)
+        return self._offer(f"{len(layers)} costly layers in float", quality)
+
+    def _try(self, settings: Mapping[str, Any]) -> None:
+        with self.run.attempt(f"No result with {_spelt({'quantize': settings})}"):
+            changes, quality = self._requantized(settings)
+            self._offer(_spelt(changes), quality)
+
+    def _requantized(self, settings: Mapping[str, Any]) -> tuple[dict[str, Any], Quality]:
         """Quantise again with these settings. A greater loss may have hidden a saturation, which then shows."""
         changes = {"quantize": settings}
-        with self.run.attempt(f"No result with {_spelt(changes)}"):
+        quality = self._quality(changes)
+        if not quality.meets_goal and self._quality(changes | self._exact_products).meets_goal:
+            changes = {"quantize": {**settings, **UNSIGNED}}
             quality = self._quality(changes)
-            if not quality.meets_goal and self._quality(changes | self._exact_products).meets_goal:
-                changes = {"quantize": {**settings, **UNSIGNED}}
-                quality = self._quality(changes)
-            self._offer(_spelt(changes) + meaning, quality)
+        return changes, quality
 
     def _offer(self, change: str, quality: Quality) -> None:
         if quality.meets_goal:

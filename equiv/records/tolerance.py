@@ -55,8 +55,12 @@ class Tolerance(Spec):
         return self.argmax or self.topk is not None or self.threshold is not None
 
     @property
+    def bounds_noise(self) -> bool:
+        return self.snr is not None or self.cosine is not None
+
+    @property
     def has_budget(self) -> bool:
-        return self.decides or self.snr is not None or self.cosine is not None
+        return self.decides or self.bounds_noise
 
     @property
     def limits_elements(self) -> bool:
@@ -82,7 +86,7 @@ class Tolerance(Spec):
     def _no_idle_key(self) -> Self:
         if self.tie is not None and not self.decides:
             raise ValueError("'tie' qualifies 'argmax', 'topk' or 'threshold', and there is none")
-        if self.each is not None and self.snr is None and self.cosine is None:
+        if self.each is not None and not self.bounds_noise:
             raise ValueError("'each' qualifies 'snr' or 'cosine', and there is none")
         if self.axis != -1 and not (self.argmax or self.topk or self.unordered):
             raise ValueError("'axis' qualifies 'argmax', 'topk' or 'unordered', and there is none")

@@ -130,6 +130,7 @@ def test_saturation_is_told_from_a_bad_model():
     [
         ({"snr": 30}, 2.5, "mismatch", "along axis 0, index 2 is lost wholly"),
         ({"snr": 30, "atol": 1.3}, 2.5, "pass", "along axis 0, index 2 is lost wholly"),
+        ({"threshold": -1}, 2.5, "pass", "along axis 0, index 2 is lost wholly"),
         ({"snr": 30}, 0.25, "pass", "snr"),
         ({"snr": 30, "each": 0}, 0.25, "mismatch", "dB at index 2 of axis 0, 30 dB required"),
         ({"cosine": 0.999, "each": 0}, 0.25, "mismatch", "at index 2 of axis 0"),
