@@ -24,7 +24,7 @@ SATURATION_DB = 3.0
 """Exact products must gain this much for the processor to be blamed."""
 MOST_LISTED = 5
 SPARE_LAYERS = (0, 1, 3)
-"""The ranking's copy of the graph rounds a little differently, so a real conversion may need this many more in float."""
+"""The ranking's copy of the graph rounds a little differently, so a conversion may need this many more in float."""
 
 
 def diagnose_loss(
