@@ -41,6 +41,9 @@ class ErrorSeries:
         self._is_budget = is_budget
         self._stride = max(math.ceil(steps / POINTS), 1)
         self._points: list[Worst] = []
+        self._used: list[float] = []
+        self._failing: list[int] = []
+        self._steps = 0
 
     def add(self, step: int, worst: Worst, used: float = 0.0) -> None:
         """`used` is the share of the rule that is in force."""
@@ -48,10 +51,21 @@ class ErrorSeries:
             worst = Worst(used, used, 1.0)
         if step // self._stride == len(self._points):
             self._points.append(worst)
+            self._used.append(0.0)
+            self._failing.append(0)
         elif worst.ratio > self._points[-1].ratio:
             self._points[-1] = worst
+        self._used[-1] = max(self._used[-1], used)
+        self._failing[-1] += bool(used > 1)
+        self._steps = step + 1
 
     def series(self) -> Series:
-        errors = tuple(point.error for point in self._points)
-        limits = tuple(point.limit for point in self._points)
-        return Series(self._stride, errors, limits, self._is_budget)
+        return Series(
+            self._stride,
+            errors=tuple(point.error for point in self._points),
+            limits=tuple(point.limit for point in self._points),
+            is_budget=self._is_budget,
+            used=tuple(self._used),
+            failing=tuple(self._failing),
+            steps=self._steps,
+        )

@@ -45,7 +45,8 @@ class DiagnosisRun:
         placed = known if found.module is None else found
         notes, advice = known.notes + found.notes, known.advice + found.advice
         cause, script = found.cause or known.cause, found.script or known.script
-        self.diagnosis = replace(placed, cause=cause, notes=notes, advice=advice, script=script)
+        ranking = found.ranking or known.ranking
+        self.diagnosis = replace(placed, cause=cause, notes=notes, advice=advice, script=script, ranking=ranking)
 
     def note(self, sentence: str) -> None:
         self.add(Diagnosis(notes=(sentence,)))

@@ -13,7 +13,7 @@ from equiv.quantized import jobs
 from equiv.quantized.goal import HEALTHY_DB, Quality, quality_of, stated_tolerances, with_goal
 from equiv.quantized.ranking import SECONDS, Ranking
 from equiv.records.errors import EquivError
-from equiv.records.results import Cause, Diagnosis
+from equiv.records.results import Cause, Diagnosis, LayerLoss
 from equiv.runner import CaseRunner
 from equiv.stream.recording import RecordedSchedule
 
@@ -123,7 +123,8 @@ class _LossDiagnosis:
                 "So some of the loss lies elsewhere, and no layer is named; check the float model first."
             )
         costliest = ranking.costs[0][0].name if ranking.in_float.meets_goal else None
-        self.run.add(Diagnosis(module=costliest, notes=tuple(notes)))
+        losses = tuple(LayerLoss(layer.name, left.snr, not left.has_no_dead_part) for layer, left in ranking.costs)
+        self.run.add(Diagnosis(module=costliest, notes=tuple(notes), ranking=losses))
 
     def _offer_float_layers(self, ranking: Ranking, settings: Mapping[str, Any]) -> None:
         layers = ", ".join(map(str, ranking.remedy))

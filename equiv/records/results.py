@@ -43,6 +43,12 @@ class Series:
     limits: tuple[float, ...]
     is_budget: bool = False
     """Each point is instead the greatest share of any stated budget that was used, against a limit of 1."""
+    used: tuple[float, ...] = ()
+    """For each point, the greatest share of what is allowed that a step used, by any test. Older results lack it."""
+    failing: tuple[int, ...] = ()
+    """For each point, how many of its steps used more than is allowed. Older results lack it."""
+    steps: int = 0
+    """How many were compared, which is fewer than the item's if its stream had to stop. Older results lack it."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +108,17 @@ class TensorResult:
 
 
 @dataclass(frozen=True)
+class LayerLoss:
+    """What is left of a model's accuracy when this layer alone is quantised."""
+
+    layer: str
+    """The path of its module or, failing that, the name of its node."""
+    snr: float
+    """Decibels, at the worst step. It is infinite if there was no error."""
+    has_dead_part: bool = False
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     cause: Cause | None = None
     module: str | None = None
@@ -120,6 +137,8 @@ class Diagnosis:
     """A Python file, relative to pytest's root, that shows the fault with nothing but the toolchain."""
     confirmed: bool = False
     """Whether an experiment showed that the fault is at `source`. If not, it is a suspect, and a note says why."""
+    ranking: tuple[LayerLoss, ...] = ()
+    """Of a quantised model: every layer that could be tried by itself, the costliest first."""
 
 
 @dataclass(frozen=True)

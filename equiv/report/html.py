@@ -3,9 +3,9 @@
 Verdicts and messages are plain HTML. Tensors travel compressed, and a script draws them when their item is opened.
 """
 
-import re
+import shlex
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterable
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -13,16 +13,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from markupsafe import Markup
 
-from equiv.records.results import Result, Run
-from equiv.report import overview, payload, terminal, wording
+from equiv.records.results import Run
+from equiv.report import highlights, names, overview, payload, terminal, wording
+from equiv.report.grid import Grid
 from equiv.report.history import changes
-from equiv.report.overview import Matrix, group, urgency
+from equiv.report.names import anchor
+from equiv.report.overview import group, urgency
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
 MAX_BYTES = 4_900_000
 _PAGE = Path(__file__).parent / "page"
+_STYLES = ("page.css", "matrix.css", "items.css", "tensors.css")
+_SCRIPTS = ("dom.js", "levels.js", "maps.js", "plot.js", "tables.js", "tensors.js", "filter.js", "links.js", "page.js")
+"""They are joined into one module, so each sees what those before it define."""
 
 
 class Detail(NamedTuple):
@@ -38,23 +43,23 @@ DETAILS = (Detail(100, 500, 20_000), Detail(50, 500, 4_000), Detail(20, 100, 1_5
 """The first that keeps the page within `MAX_BYTES` is used, or else the last."""
 
 
-class Row(NamedTuple):
-    schedule: str
-    cells: list[Result | None]
-
-
 def render(run: Run, baseline: Run | None = None) -> str:
-    matrix = Matrix.of(run.results)
-    items = sorted(run.results, key=lambda result: (urgency(result)[0], wording.item_id(result), result.platform))
-    script = "\n".join(_asset(name) for name in ("charts.js", "tensors.js", "page.js"))
+    changed = None if baseline is None else changes(run, baseline)
+    change_of = {anchor(change.result): kind for kind, found in (changed or {}).items() for change in found}
+    new = {item for item, kind in change_of.items() if kind == "Newly failing"}
+    items = sorted(run.results, key=lambda r: (anchor(r) not in new, urgency(r)[0], wording.item_id(r), r.platform))
+    script = _joined(_SCRIPTS)
     context = {
         "run": run,
-        "matrix": matrix,
-        "cases": {case: list(_rows(cells)) for case, cells in matrix.rows.items()},
-        "several_folders": len({case.rpartition("/")[0] for case in matrix.rows}) > 1,
+        "grid": Grid.of(run.results, new),
+        "case_names": names.case_names({result.case for result in items}),
+        "platform_names": names.platform_names(sorted({result.platform for result in items})),
         "items": items,
-        "changes": None if baseline is None else changes(run, baseline),
-        "style": Markup(_asset("style.css")),
+        "twins": group(items, wording.item_id),
+        "changes": changed,
+        "change_of": change_of,
+        "new": new,
+        "style": Markup(_joined(_STYLES)),
         "script": Markup(script),
         "script_hash": b64encode(sha256(script.encode()).digest()).decode(),
     }
@@ -66,25 +71,8 @@ def render(run: Run, baseline: Run | None = None) -> str:
     return page
 
 
-def anchor(result: Result) -> str:
-    """The same from run to run, so that a link to an item lasts."""
-    slug = re.sub(r"[^a-z0-9]+", "-", f"{_stem(result.case)} {result.backend} {result.schedule}".lower())
-    digest = sha256(ascii((result.case, result.backend, result.schedule, result.platform)).encode()).hexdigest()
-    return f"{slug[:60].strip('-')}-{digest[:8]}"
-
-
-def _stem(case: str) -> str:
-    return re.sub(r"\.case\.ya?ml$", "", case.rpartition("/")[2])
-
-
-def _rows(cells: list[list[Result]]) -> Iterator[Row]:
-    schedules = group((result for cell in cells for result in cell), lambda result: result.schedule)
-    for schedule in sorted(schedules, key=lambda name: not any(result.failed for result in schedules[name])):
-        yield Row(schedule, [next((r for r in cell if r.schedule == schedule), None) for cell in cells])
-
-
-def _asset(name: str) -> str:
-    return (_PAGE / name).read_text(encoding="utf-8")
+def _joined(files: Iterable[str]) -> str:
+    return "\n".join((_PAGE / name).read_text(encoding="utf-8") for name in files)
 
 
 def _printable(value: object) -> object:
@@ -103,5 +91,8 @@ def template() -> "Template":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(overview=overview, terminal=terminal, wording=wording, anchor=anchor, stem=_stem)
+    environment.globals.update(
+        overview=overview, terminal=terminal, wording=wording, highlights=highlights, anchor=anchor
+    )
+    environment.filters.update(breakable=names.breakable, anchor=anchor, shell_word=shlex.quote)
     return environment.get_template("index.html.jinja")

@@ -1,6 +1,6 @@
 """The tensors of a run, packed small for the page's script.
 
-Plotted numbers become levels: whole steps on a logarithmic scale, which page/charts.js turns back.
+Plotted numbers become levels: whole steps on a logarithmic scale, which page/levels.js turns back.
 """
 
 import gzip
@@ -9,11 +9,13 @@ import math
 from base64 import b64encode
 from collections.abc import Sequence
 
-from equiv.records.results import HeatMap, Result, Series, TensorResult
-from equiv.report.wording import TIMES, budgets, element_cells, multiple, number, one_line, relative, share_over
+from equiv.records.results import Budget, HeatMap, Result, TensorResult
+from equiv.report import course, wording
+from equiv.report.wording import TIMES, multiple, one_line
 
 LEVELS_PER_DECADE = 24
 ZERO, INFINITE = -9999, 9999
+NO_FIGURE = "\N{EN DASH}"
 
 
 def pack(items: Sequence[Result], points: int, heat_maps: int) -> str:
@@ -25,41 +27,83 @@ def pack(items: Sequence[Result], points: int, heat_maps: int) -> str:
 
 
 def _tensors(item: Result, points: int, heat_maps: int) -> list[dict[str, object]]:
-    """`rank` orders them by interest: failures from the earliest, then the rest from the nearest to its limit."""
-    ranked = sorted(item.tensors, key=lambda t: (t.passed, t.first_bad_step or 0, -_level(t.tolerance_used)))
-    ranks = {id(tensor): rank for rank, tensor in enumerate(ranked)}
-    return [_tensor(t, points, ranks[id(t)] < heat_maps) | {"rank": ranks[id(t)]} for t in item.tensors]
+    ranks = {id(tensor): rank for rank, tensor in enumerate(sorted(item.tensors, key=_interest))}
+    packed = []
+    for tensor in item.tensors:
+        rank = ranks[id(tensor)]
+        drawn = _course(course.stretches(tensor, item.steps, points))
+        packed.append(_tensor(tensor, in_full=rank < heat_maps) | {"rank": rank, "course": drawn})
+    return packed
 
 
-def _tensor(tensor: TensorResult, points: int, in_full: bool) -> dict[str, object]:
+def _interest(tensor: TensorResult) -> tuple[bool, bool, int, int]:
+    """Failures from the earliest, then what could not be judged, then the rest from the nearest to its limit."""
+    return tensor.passed, not tensor.unjudged, tensor.first_bad_step or 0, -_level(tensor.tolerance_used)
+
+
+def _tensor(tensor: TensorResult, in_full: bool) -> dict[str, object]:
     return {
         "name": one_line(tensor.name),
         "role": tensor.role,
-        "passed": tensor.passed,
+        "status": tensor.status,
         "firstBad": tensor.first_bad_step,
-        "maxError": number(tensor.max_abs_error),
-        "used": multiple(tensor.tolerance_used, TIMES),
-        "snr": "" if tensor.snr is None else f"{tensor.snr:.1f} dB",
-        "resolution": "" if tensor.resolution is None else relative(tensor.resolution),
         "rule": one_line(tensor.rule),
-        "problem": one_line(tensor.problem or tensor.unjudged),
-        "over": share_over(tensor).strip("-"),
-        "budgets": budgets(tensor),
-        "worst": [element_cells(element) for element in tensor.worst[: 10 if in_full else 1]],
-        "series": _series(tensor.series, points) if tensor.series and tensor.series.errors else None,
+        "problem": one_line(_problem(tensor), 600),
+        "deadPart": "" if tensor.dead_part == tensor.problem else one_line(tensor.dead_part),
+        "over": wording.share_over(tensor).strip("-"),
+        "isUnpaired": _is_unpaired(tensor),
+        "isBudget": bool(tensor.series and tensor.series.is_budget),
+        "budgets": [_budget(budget) for budget in tensor.budgets],
+        "worst": [wording.element_cells(element) for element in tensor.worst[: 10 if in_full else 1]],
         "heat": _heat(tensor.heat_map) if tensor.heat_map and in_full else None,
+        **_figures(tensor),
     }
 
 
-def _series(series: Series, points: int) -> dict[str, object]:
-    levels = list(map(_levels, series.errors, series.limits))
-    width = max(1, math.ceil(len(levels) / points))
-    if width > 1:
-        spans = (levels[start : start + width] for start in range(0, len(levels), width))
-        levels = [max(span, key=lambda pair: (pair[0] != ZERO, pair[0] - pair[1])) for span in spans]
+def _problem(tensor: TensorResult) -> str:
+    """With its step, since the figures beside it are those of the worst step."""
+    is_dated = "at its worst step" in tensor.problem or tensor.problem == tensor.dead_part
+    if tensor.first_bad_step is None or is_dated:
+        return tensor.problem or tensor.unjudged
+    return f"step {tensor.first_bad_step}: {tensor.problem}"
+
+
+def _is_unpaired(tensor: TensorResult) -> bool:
+    """Whether it failed before any element could be compared, as a missing tensor or a wrong shape does."""
+    is_measured = tensor.worst or tensor.heat_map or math.isfinite(tensor.tolerance_used)
+    return not tensor.passed and not is_measured and math.isfinite(tensor.max_abs_error)
+
+
+def _figures(tensor: TensorResult) -> dict[str, str]:
+    figures = dict.fromkeys(["maxError", "used", "snr", "resolution"], NO_FIGURE)
+    if _is_unpaired(tensor):
+        return figures
+    figures["maxError"] = wording.number(tensor.max_abs_error)
+    if math.isfinite(tensor.tolerance_used) and not (tensor.unjudged and tensor.tolerance_used == 0):
+        figures["used"] = multiple(tensor.tolerance_used, TIMES)
+    if tensor.snr is not None:
+        figures["snr"] = wording.decibels(tensor.snr)
+    if tensor.resolution is not None:
+        figures["resolution"] = wording.relative(tensor.resolution)
+    return figures
+
+
+def _budget(budget: Budget) -> dict[str, object]:
     return {
-        "isBudget": series.is_budget,
-        "stride": max(1, series.stride) * width,
+        "measured": one_line(wording.measured(budget) + wording.snr_course(budget)),
+        "step": budget.step,
+        "used": multiple(budget.used, TIMES),
+        "holds": budget.used <= 1,
+    }
+
+
+def _course(stretches: Sequence[course.Stretch]) -> dict[str, object]:
+    """By columns, which compress better than rows."""
+    levels = [_levels(stretch.error, stretch.limit) for stretch in stretches]
+    return {
+        "lengths": [stretch.stop - stretch.start for stretch in stretches],
+        "kinds": "".join(stretch.kind[0] for stretch in stretches),
+        "used": [_levels(stretch.used, 1.0)[0] for stretch in stretches],
         "errors": [error for error, _ in levels],
         "limits": [limit for _, limit in levels],
     }
@@ -70,8 +114,12 @@ def _heat(heat_map: HeatMap) -> dict[str, object]:
     return {"step": heat_map.step, "shape": heat_map.shape, "cells": cells}
 
 
-def _levels(error: float, limit: float) -> tuple[int, int]:
+def _levels(error: float | None, limit: float | None) -> tuple[int | None, int | None]:
     """Rounding never takes an error to the other side of its limit."""
+    if error is None:
+        return None, None
+    if limit is None:
+        return _level(error), None
     error_level, limit_level = _level(error), _level(limit)
     return error_level if error <= limit else max(error_level, limit_level + 1), limit_level
 

@@ -31,7 +31,7 @@ _MEASURES = (
     "used",
 )
 _OPTIONAL_MEASURES = ("snr", "resolution")
-_SEQUENCES = ("errors", "limits", "cells")
+_SEQUENCES = ("errors", "limits", "used", "cells")
 
 
 def dump_result(result: Result) -> str:

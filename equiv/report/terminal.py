@@ -5,7 +5,7 @@ from textwrap import indent
 
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
-from equiv.report.overview import SEES, UPDATES, Matrix, cell_text, headline, remarks
+from equiv.report.overview import SEES, UPDATES, Matrix, cell_text, group, headline, remarks
 from equiv.report.wording import FAILURE_COLUMNS, budgets, failure_rows, findings, item_id, one_line, printable, ran_on
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
@@ -43,22 +43,33 @@ def summary(run: Run, baseline: Run | None = None) -> str:
         lists[kind] = [f"{item_id(now)} on {now.platform}: {before} -> {after}" for now, before, after in found]
     lists["Problems"] = list(run.problems)
     sections = [_listing(heading, lines) for heading, lines in lists.items() if lines]
-    return _paragraphs([_matrix(Matrix.of(run.results)), *sections, PARTIAL if run.partial else "", headline(run).text])
+    return _paragraphs([_matrices(run.results), *sections, PARTIAL if run.partial else "", headline(run).text])
 
 
 def _listing(heading: str, lines: Iterable[str]) -> str:
     return "\n".join([f"{heading}:", *("  " + indent(printable(line), "    ").strip() for line in lines)])
 
 
-def _matrix(matrix: Matrix) -> str:
-    if not matrix.rows:
+def _matrices(results: Sequence[Result]) -> str:
+    """One table or, where a backend ran on several platforms and one would grow too wide, one for each of those."""
+    if not results:
         return ""
+    matrix = Matrix.of(results)
+    if len(matrix.columns) == len({column.backend for column in matrix.columns}):
+        tables = [_matrix(matrix)]
+    else:
+        platforms = group(results, lambda result: result.platform)
+        tables = [f"{one_line(name)}:\n{_matrix(Matrix.of(platforms[name]))}" for name in matrix.platforms]
+    return "\n\n".join(tables) + f"\n(a number is the worst error as a multiple of its limit)\n({SEES})"
+
+
+def _matrix(matrix: Matrix) -> str:
     several = len(matrix.platforms) > 1
     headers = [
         one_line(backend) + (f"\n{one_line(platform)}" if several else "") for backend, platform in matrix.columns
     ]
     rows = [[one_line(case), *map(cell_text, cells)] for case, cells in matrix.rows.items()]
-    return table(["case", *headers], rows) + f"\n(a number is the worst error as a multiple of its limit)\n({SEES})"
+    return table(["case", *headers], rows)
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:

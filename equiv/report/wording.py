@@ -55,7 +55,7 @@ def multiple(used: float, times: str = "x") -> str:
         return f"<0.01{times}"
     if used < 10:
         return f"{max(used, 1.01) if used > 1 else used:.2f}{times}"
-    return f"{used:,.0f}{times}" if used < 1e6 else f"{used:.1e}{times}".replace("e+0", "e")
+    return f"{used:,.0f}{times}" if used < 1e6 else f"{used:.1e}{times}".replace("e+0", "e").replace("e+", "e")
 
 
 def relative(resolution: float) -> str:
@@ -65,6 +65,10 @@ def relative(resolution: float) -> str:
     unit = 10.0 ** math.floor(math.log10(resolution))
     rounded = math.ceil(resolution / unit - 1e-9) * unit
     return f"{100 * rounded:g}%" if 1e-3 <= rounded < 100 else f"{rounded:.0e}".replace("e-0", "e-").replace("e+0", "e")
+
+
+def decibels(snr: float) -> str:
+    return "no error" if snr == math.inf else f"{snr:.1f} dB"
 
 
 def share(fraction: float) -> str:
@@ -103,14 +107,21 @@ def share_over(tensor: TensorResult) -> str:
 
 def budgets(tensor: TensorResult) -> str:
     """Each stated budget with what was measured, whether or not it held."""
-    return "; ".join(f"{_measured(budget)}, {multiple(budget.used)} of its budget" for budget in tensor.budgets)
+    return "; ".join(f"{measured(budget)}, {multiple(budget.used)} of its budget" for budget in tensor.budgets)
 
 
-def _measured(budget: Budget) -> str:
+def measured(budget: Budget) -> str:
     if budget.decisions is not None:
         return f"{budget.key} differs in {budget.measured:,.0f} of {budget.decisions:,}"
     spellings = {"snr": "{:.1f} dB", "cosine": "{:.6f}", "outliers": "{:.2%}"}
     return f"{budget.key} {spellings.get(budget.key, '{:.3g}').format(budget.measured)}"
+
+
+def snr_course(budget: Budget) -> str:
+    """What an SNR does away from its worst step."""
+    median = "" if budget.median is None else f", median {budget.median:.1f} dB"
+    trend = "" if budget.trend is None else f", {budget.trend:+.1f} dB from the stream's first third to its last"
+    return median + trend
 
 
 def failure_rows(tensors: Sequence[TensorResult]) -> list[list[str]]:

@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
-from equiv.records.results import Diagnosis, Element, HeatMap, Result, Run, Series, TensorResult
+from equiv.records.results import Diagnosis, Element, HeatMap, LayerLoss, Result, Run, Series, TensorResult
 
 
 def tensor(name="y", used=0.1, steps=20, seed=0):
@@ -86,11 +87,32 @@ def mixed():
     )
 
 
+def merged():
+    """Six backends on three platforms. The two that fail are late in the alphabet, and pass on the first platform."""
+    failing = {
+        ("zipformer_encoder", "openvino", "windows-amd64"): 623487,
+        ("zipformer_encoder", "litert", "macos-arm64"): 9,
+        ("zipformer_encoder", "litert", "windows-amd64"): 4,
+    }
+    items = product(
+        ["cached_conv", "lstm", "silero_vad", "zipformer_encoder"],
+        ["torch", "coreml-mil", "executorch", "litert", "ncnn", "onnxruntime", "openvino"],
+        ["linux-x86_64", "macos-arm64", "windows-amd64"],
+    )
+    results = [
+        result(case, backend, used=failing.get((case, backend, system), 0.1), platform=f"{system}-py3.11")
+        for case, backend, system in items
+    ]
+    return Run(tuple(results))
+
+
 def saying(text):
     """A run with this text wherever a user's words can appear."""
-    failing = replace(tensor(text, 5), problem=text, rule=text)
+    failing = replace(tensor(text, 5), problem=text, rule=text, dead_part=text)
     worded = {"message": text, "warnings": (text,), "converter_notes": (text,), "golden_update": text, "rerun": text}
     worded |= {"platform": text, "runtime": text, "reproducer": text, "versions": {text: text}}
-    diagnosis = Diagnosis("drift", text, text, (text,), (text,))
+    worded |= {"device": text, "provider": text, "computed_in": text}
+    placed = {"operator": text, "code": text, "script": text, "ranking": (LayerLoss(text, 3.0),)}
+    diagnosis = Diagnosis("drift", text, text, (text,), (text,), **placed)
     failure = result(text, text, text, 5, tensors=(failing,), diagnosis=diagnosis, **worded)
     return Run((failure, result(verdict="skipped", message=text)), problems=(text,), unused_goldens=(text,))

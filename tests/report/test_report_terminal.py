@@ -100,3 +100,13 @@ def test_junit_properties():
     properties = dict(junit.properties(mixed().results[7]))
     assert properties.items() >= {"tolerance_used": "412", "failing_tensors": "y", "cause": "step"}.items()
     assert "stage" not in dict(junit.properties(result()))
+
+
+def test_merged_platforms_get_a_table_each():
+    lines = words(terminal.summary(Run((result(platform="linux"), result(used=3, platform="macos")))))
+    assert [line for line in lines if line.startswith(("linux", "macos", "cases/"))] == [
+        "linux:",
+        "cases/lstm.case.yaml pass 0.10x",
+        "macos:",
+        "cases/lstm.case.yaml mismatch 3.00x",
+    ]
