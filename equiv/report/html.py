@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from markupsafe import Markup
 
-from equiv.records.results import Run
+from equiv.records.results import Result, Run
 from equiv.report import highlights, names, overview, payload, terminal, wording
 from equiv.report.grid import Grid
 from equiv.report.history import changes
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from jinja2 import Template
 
 MAX_BYTES = 4_900_000
+MOST_POINTS = 700_000
+"""Of all plots together. More would hardly fit, and would take seconds to pack."""
 _PAGE = Path(__file__).parent / "page"
 _STYLES = ("page.css", "matrix.css", "items.css", "tensors.css")
 _SCRIPTS = ("dom.js", "levels.js", "maps.js", "plot.js", "tables.js", "tensors.js", "filter.js", "links.js", "page.js")
@@ -63,12 +65,18 @@ def render(run: Run, baseline: Run | None = None) -> str:
         "script": Markup(script),
         "script_hash": b64encode(sha256(script.encode()).digest()).decode(),
     }
-    for detail in DETAILS:
+    for detail in _details_to_try(items):
         tensors = payload.pack(items, detail.points, detail.heat_maps)
         page = template().render(context, tensors=tensors, detail=detail, reduced=detail != DETAILS[0])
         if len(page.encode()) <= MAX_BYTES:
             break
     return page
+
+
+def _details_to_try(items: Iterable[Result]) -> list[Detail]:
+    lengths = [len(tensor.series.errors) for item in items for tensor in item.tensors if tensor.series]
+    likely = [detail for detail in DETAILS if sum(min(length, detail.points) for length in lengths) <= MOST_POINTS]
+    return likely or [DETAILS[-1]]
 
 
 def _joined(files: Iterable[str]) -> str:

@@ -103,14 +103,14 @@ def _course(stretches: Sequence[course.Stretch]) -> dict[str, object]:
     return {
         "lengths": [stretch.stop - stretch.start for stretch in stretches],
         "kinds": "".join(stretch.kind[0] for stretch in stretches),
-        "used": [_levels(stretch.used, 1.0)[0] for stretch in stretches],
+        "used": [None if stretch.used is None else _used_level(stretch.used) for stretch in stretches],
         "errors": [error for error, _ in levels],
         "limits": [limit for _, limit in levels],
     }
 
 
 def _heat(heat_map: HeatMap) -> dict[str, object]:
-    cells = [[_levels(ratio, 1.0)[0] for ratio in row] for row in heat_map.cells]
+    cells = [list(map(_used_level, row)) for row in heat_map.cells]
     return {"step": heat_map.step, "shape": heat_map.shape, "cells": cells}
 
 
@@ -122,6 +122,11 @@ def _levels(error: float | None, limit: float | None) -> tuple[int | None, int |
         return _level(error), None
     error_level, limit_level = _level(error), _level(limit)
     return error_level if error <= limit else max(error_level, limit_level + 1), limit_level
+
+
+def _used_level(used: float) -> int:
+    """Above 0 exactly if the limit is exceeded."""
+    return _level(used) if used <= 1 else max(_level(used), 1)
 
 
 def _level(value: float) -> int:

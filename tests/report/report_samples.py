@@ -54,7 +54,8 @@ def non_finite():
     problem = "NaN on one side"
     broken = TensorResult("y", "output", False, 2, math.nan, math.inf, "", problem, (element,), 0.5, series, heat_map)
     reshaped = TensorResult("h", "state", False, 2, 0.0, math.inf, problem="shape [1, 8], expected [1, 6]")
-    counter = TensorResult("n", "state", False, 2, 1.0, math.inf, "exact", series=Series(1, (0, 0, 1), (0, 0, 0)))
+    unequal = {"worst": (Element(2, (0,), 3, 4, 1, 0),), "series": Series(1, (0, 0, 1), (0, 0, 0))}
+    counter = TensorResult("n", "state", False, 2, 1.0, math.inf, "exact", **unequal)
     return result("norm", verdict="mismatch", tensors=(broken, reshaped, counter), steps=3)
 
 

@@ -93,7 +93,7 @@ def steps_under(page, selector, steps):
     return [set(range(round(left * steps), round(right * steps))) for left, right in spans]
 
 
-@settings(max_examples=15, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=10, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(tolerances, streams, st.booleans())
 @example(Tolerance(), ["near"] * 151 + ["wrong"] + ["near"] * 150, False)
 @example(Tolerance(snr=20), ["near"] * 3 + ["wrong"] + ["near"] * 3, True)

@@ -185,7 +185,7 @@ def test_six_backends_on_three_platforms_fit_the_first_screen(show):
     expect(page.locator("th.backend")).to_have_count(7)
     for part in page.locator("#failing a, th.backend, .cell.mismatch:visible").all():
         expect(part).to_be_in_viewport(ratio=1)
-    expect(page.locator("#matrix tbody tr").first.locator(".cell.mismatch:visible")).to_have_count(1)
+    expect(page.locator("#matrix tbody tr").first.locator(".cell.mismatch:visible")).to_have_count(2)
 
 
 def test_a_shared_cell_stands_for_the_worst_platform_that_the_filter_leaves(show):
