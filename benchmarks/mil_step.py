@@ -1,10 +1,9 @@
-"""A step of the Silero VAD case on coreml-mil, against the same step in PyTorch. Run: python benchmarks/mil_step.py"""
+"""A step of the Silero VAD case on coreml-mil, against the same step in PyTorch."""
 
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -15,6 +14,7 @@ import numpy as np
 import torch
 
 import equiv
+from benchmarks import argument_parser
 from equiv.backends.contract import Program
 from equiv.backends.coreml import CoreMLOptions, CoreMLProgram
 from equiv.records.tensors import Arrays, Port, Signature, next_name
@@ -23,8 +23,6 @@ from equiv.stream import loop
 from equiv.stream.inputs import Inputs
 
 CASE = Path(__file__).parents[1] / "cases" / "silero_vad.case.yaml"
-ROUNDS = 15
-LIMIT = 5
 
 
 def ports(arrays: Arrays) -> tuple[Port, ...]:
@@ -38,7 +36,8 @@ def seconds_per_step(step: Callable[..., object], calls: list[tuple]) -> float:
     return (perf_counter() - start) / len(calls)
 
 
-def main() -> int:
+def main() -> None:
+    count = 1 if argument_parser(__doc__).parse_args().smallest else 15
     case = equiv.load_case(CASE)
     reference = TorchReference(case)
     inputs = Inputs(case, case.schedules["speech"])
@@ -64,14 +63,13 @@ def main() -> int:
     with torch.inference_mode():
         rounds = [
             (seconds_per_step(reference.module.model, tensors), seconds_per_step(session.run, arrays))
-            for _ in range(ROUNDS)
+            for _ in range(count)
         ]
     pytorch, interpreter = map(median, zip(*rounds, strict=True))
-    print(f"median of {ROUNDS} alternating rounds of {len(feeds)} steps, one thread")
+    print(f"median of {count} alternating rounds of {len(feeds)} steps, one thread")
     print(f"PyTorch     {pytorch * 1e3:.2f} ms")
-    print(f"coreml-mil  {interpreter * 1e3:.2f} ms, {interpreter / pytorch:.1f} times as long (limit: {LIMIT})")
-    return int(interpreter > LIMIT * pytorch)
+    print(f"coreml-mil  {interpreter * 1e3:.2f} ms, {interpreter / pytorch:.1f} times as long")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sys
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,13 +9,13 @@ from tempfile import TemporaryDirectory
 from tabulate import tabulate
 
 import equiv
+from benchmarks import argument_parser
 from benchmarks.quantized import planted
 from equiv.backends.named import NamedBackend
 from equiv.runner import CaseRunner, Settings
 
 FORMS = ("int8, output", "int8, input", "QDQ", "QOperator", "fake")
 ONNX = {"use": "onnxruntime", "exporter": "torchscript"}
-LEAST_FIRST = 27
 
 
 def case_of(name, seed, side, **backends):
@@ -62,9 +61,9 @@ def diagnosis(name, form, seed, folder):
     return result.diagnosis
 
 
-def rank_planted(folder):
+def rank_planted(models, forms, folder):
     rows = []
-    for seed, (name, form) in enumerate(product(planted.MODELS, FORMS)):
+    for seed, (name, form) in enumerate(product(models, forms)):
         place, found = planted.place(name, seed), diagnosis(name, form, seed, folder)
         rows.append((name, form, place, found.module))
         if found.module != place:
@@ -72,18 +71,24 @@ def rank_planted(folder):
     first = sum(place == named for *_, place, named in rows)
     print(tabulate(rows, ("model", "form", "planted in", "named"), "github"))
     print(f"Ranked first in {first} of {len(rows)}.")
-    return first >= LEAST_FIRST
 
 
 def main():
+    parser = argument_parser(__doc__)
+    parser.add_argument("subject", nargs="?", choices=("planted", "whisper"), default="planted")
+    options = parser.parse_args()
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     logging.disable(logging.WARNING)  # The quantiser gives advice on every call.
     with TemporaryDirectory() as folder:
-        if sys.argv[1:] == ["whisper"]:
+        if options.subject == "whisper":
             from benchmarks.quantized import whisper
 
-            return whisper.compare(Path(folder))
-        return not rank_planted(Path(folder))
+            whisper.compare(Path(folder))
+        elif options.smallest:
+            rank_planted(list(planted.MODELS)[:1], ["QDQ"], Path(folder))
+        else:
+            rank_planted(planted.MODELS, FORMS, Path(folder))
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    main()

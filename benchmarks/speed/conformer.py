@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-WIDTH, HEADS, LEFT, KERNEL, LAYERS = 144, 4, 32, 15, 3
+WIDTH, HEADS, LEFT, KERNEL = 144, 4, 32, 15
 
 
 def feed_forward():
@@ -33,10 +33,10 @@ class Layer(nn.Module):
 
 
 class Conformer(nn.Module):
-    def __init__(self):
+    def __init__(self, layers):
         super().__init__()
         self.embed = nn.Linear(80, WIDTH)
-        self.layers = nn.ModuleList(Layer() for _ in range(LAYERS))
+        self.layers = nn.ModuleList(Layer() for _ in range(layers))
 
     def initial(self):
         return [torch.zeros(shape) for _ in self.layers for shape in ((1, LEFT, WIDTH), (1, WIDTH, KERNEL - 1))]

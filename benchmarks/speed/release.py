@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from benchmarks.speed.measuring import command
+from benchmarks.measuring import command
 
 ROOT = Path(__file__).parents[2]
 RELEASE = "b686fe1"

@@ -1,4 +1,7 @@
-"""The script that people use today. Its argument: `plain`, `polygraphy`, or `bare` for inference alone."""
+"""The script that people use today. Usage: script.py MODE LAYERS STEPS
+
+The mode is `plain`, `polygraphy`, or `bare` for inference alone.
+"""
 
 import sys
 
@@ -7,11 +10,11 @@ import onnxruntime
 import torch
 from conformer import Conformer
 
-(mode,) = sys.argv[1:]
+mode, layers, steps = sys.argv[1:]
 torch.set_num_threads(1)
 torch.manual_seed(0)
-model = Conformer().eval()
-chunks = torch.randn(100, 1, 16, 80)
+model = Conformer(int(layers)).eval()
+chunks = torch.randn(int(steps), 1, 16, 80)
 if mode != "bare":
     torch.onnx.export(model, (chunks[0], model.initial()), "script.onnx", verbose=False)
 settings = onnxruntime.SessionOptions()

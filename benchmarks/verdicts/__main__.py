@@ -1,12 +1,12 @@
 """Judge correct conversions and seeded faults by the calibrated tolerance and by constant ones."""
 
-import argparse
 import sys
 import tempfile
 from pathlib import Path
 
 import torch
 
+from benchmarks import argument_parser
 from benchmarks.verdicts import tables
 from benchmarks.verdicts.arm import Arm
 from benchmarks.verdicts.halves import HALVES
@@ -16,7 +16,7 @@ from equiv.records.errors import EquivError
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.verdicts", description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--half", choices=HALVES, default="reporting")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--only", default="", help="run the subjects whose name contains this")
@@ -27,6 +27,8 @@ def main():
     subjects = [subject for subject in subjects if options.only in subject.name]
     if not subjects:
         parser.error(f"no subject of the {options.half} half has '{options.only}' in its name")
+    if options.smallest:
+        subjects, options.seeds = subjects[:1], options.seeds[:1]
     torch.set_num_threads(1)
     try:
         arm = Arm(options.arm) if options.arm else None

@@ -17,13 +17,15 @@ from timeit import repeat
 
 from tabulate import tabulate
 
+from benchmarks import argument_parser
+
 HERE = Path(__file__).parents[2]
 PRECISIONS = ("float32", "float16")
 MOST_STEPS = 30
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argument_parser(__doc__)
     parser.add_argument("--against", type=Path, help="a checkout of another version")
     parser.add_argument("--trained", action="store_true", help="also download and run Whisper-tiny and distilgpt2")
     parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
@@ -36,6 +38,8 @@ def main():
     from benchmarks.verdicts.halves import REPORTING
 
     names = [subject.name for subject in REPORTING if options.trained or not subject.is_trained]
+    if options.smallest:
+        names = names[:1]
     print(table(measure(names, [HERE, *filter(None, [options.against])])))
 
 

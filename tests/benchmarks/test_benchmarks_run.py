@@ -1,0 +1,37 @@
+"""Each benchmark runs at its smallest size, so that none breaks unnoticed. No figure is judged."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PRINTS = {
+    "full_zipformer": r"\| ncnn +\| +\d",
+    "large_weights": r"torchscript: pass",
+    "mil_step": r"coreml-mil +\d",
+    "quantized": r"Ranked first in 1 of 1",
+    "speed case": r"\| first run +\| \d",
+    "speed compare collect": r"(?s)numpy.testing.*without the plugin",
+    "speed steps": r"\| checking 100 steps +\| \d",
+    "speed release": r"\| the search +\| \d",
+    "verdicts": r"\| float32: false alarms +\| +3 +\| +0 ",
+    "verdicts.cost": r"\| median +\| +\d",
+}
+
+
+def has_commit(name):
+    return subprocess.run(["git", "cat-file", "-e", name], cwd=ROOT, capture_output=True).returncode == 0
+
+
+@pytest.mark.parametrize("benchmark", PRINTS)
+def test_a_benchmark_runs_to_its_last_figure(benchmark):
+    if benchmark == "speed release" and not has_commit("b686fe1"):
+        pytest.skip("this clone does not have the first release in its history")
+    module, *parts = benchmark.split()
+    command = [sys.executable, "-m", f"benchmarks.{module}", *parts, "--smallest"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(PRINTS[benchmark], done.stdout), done.stdout
