@@ -1,7 +1,8 @@
 """Every private API of PyTorch that we use, so that a new version of it breaks one file."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -71,3 +72,26 @@ def write_count(tensor: Tensor) -> int:
 def storage_id(tensor: Tensor) -> int:
     """The same for all views of one block of memory."""
     return int(tensor.untyped_storage()._cdata)
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+@contextmanager
+def export_flags(raised: Collection[str]) -> Iterator[None]:
+    """Make PyTorch say that it is "tracing", "exporting" or in an "onnx" export, while it runs as usual."""
+    from unittest import mock
+
+    from torch.onnx._internal.exporter import _flags
+
+    flags: dict[str, list[tuple[object, str, object]]] = {
+        "tracing": [(torch._C, "_is_tracing", lambda: True)],
+        "exporting": [(torch.compiler, "_is_exporting_flag", True), (torch.compiler, "_is_compiling_flag", True)],
+        "onnx": [(_flags, "_is_onnx_exporting", True)],
+    }
+    with ExitStack() as stack:
+        for name in raised:
+            for owner, attribute, value in flags[name]:
+                stack.enter_context(mock.patch.object(owner, attribute, value, create=True))
+        yield

@@ -1,5 +1,6 @@
 """The places at which a model is watched: the tensors that enter and leave each call to a module."""
 
+import linecache
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,9 @@ class Line(NamedTuple):
 
     def below(self, root: Path) -> str:
         return f"{relative_name(Path(self.file), root)}:{self.number}"
+
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,10 @@ class Tap:
     """The graph's outputs that it goes into, where the run was followed."""
 
     @property
+    def address(self) -> str:
+        return address(self.call, self.side, self.position)
+
+    @property
     def author(self) -> Call:
         """The call whose own code ran last before this tensor was seen."""
         return self.call.caller if self.side == "input" and self.call.caller else self.call
@@ -73,3 +81,8 @@ class Tap:
     def is_result(self) -> bool:
         """Whether it is one of the graph's own outputs."""
         return self.call.caller is None
+
+
+def address(call: Call, side: Side, position: int) -> str:
+    """What tells a tap from the others of its run."""
+    return f"{call.path}.{call.method} #{call.number}: {side} {position}"

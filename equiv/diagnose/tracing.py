@@ -18,19 +18,24 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from equiv.diagnose.taps import Call, Line, Side, Tap
+from equiv.diagnose.taps import Call, Line, Side, Tap, address
+from equiv.records.tensors import Arrays
 from equiv.reference.flat import FlatModule
-from equiv.torch_internals import MODULE_CALL, class_name, write_count
+from equiv.torch_internals import MODULE_CALL, class_name, pytree, write_count
 
 PLUMBING = tuple(f"{package}{os.sep}" for package in (Path(torch.__file__).parent, Path(__file__).parents[1]))
 
 
 class Trace:
-    """One step of a model. With `only`, it keeps no more than those taps need."""
+    """One step of a model. With `only`, it keeps no more than those taps need.
 
-    def __init__(self, module: FlatModule, only: Collection[Tap] | None = None) -> None:
+    `imposed` holds, by a tap's address, what the model is to go on with there in place of its own tensor.
+    """
+
+    def __init__(self, module: FlatModule, only: Collection[Tap] | None = None, imposed: Arrays | None = None) -> None:
         self._module = module
-        self._only = None if only is None else {_address(tap.call, tap.side, tap.position) for tap in only}
+        self._only = None if only is None else {tap.address for tap in only}
+        self._imposed = imposed or {}
         self.root = Call("", type(module.model).__name__, module.method, definition=_definition(module.step))
         self._current = self.root
         self._calls = Counter[tuple[str, str]]()
@@ -40,12 +45,17 @@ class Trace:
     def run(self, arguments: Sequence[Tensor]) -> tuple[Tensor, ...]:
         for tensor in arguments:
             self._remember(tensor)
+        with self.watching():
+            return self._module(*arguments)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
         with ExitStack() as stack:
             for path, part in self._module.model.named_modules():
                 if path and "parametrizations" not in path.split("."):  # Those compute weights.
                     for name in _methods(part):
                         stack.enter_context(_replaced(part, name, self._watched(path, part, name)))
-            return self._module(*arguments)  # type: ignore[no-any-return]
+            yield
 
     def tensors(self) -> dict[Tap, Tensor]:
         """In the order in which they appeared."""
@@ -65,14 +75,15 @@ class Trace:
             caller = self._current
             self._current = call = self._enter(path, part, method)
             try:
-                self._keep(call, "input", (args, kwargs))
-                result = original(*args, **kwargs)
-                self._keep(call, "output", result)
-                return result
+                args, kwargs = self._keep(call, "input", (args, kwargs))
+                return self._keep(call, "output", self._invoke(part, original, args, kwargs))
             finally:
                 self._current = caller
 
         return watched
+
+    def _invoke(self, part: nn.Module, method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return method(*args, **kwargs)
 
     def _enter(self, path: str, part: nn.Module, method: str) -> Call:
         number = self._calls[path, method]
@@ -81,16 +92,25 @@ class Trace:
         definition = None if is_scripted else _definition(getattr(type(part), method))
         return Call(path, class_name(part), method, number, self._current, definition, _site(), is_scripted)
 
-    def _keep(self, call: Call, side: Side, tree: Any) -> None:
-        tensors = list(_tensors(tree))
+    def _keep(self, call: Call, side: Side, tree: Any) -> Any:
+        """Returns what the model goes on with."""
+        tensors = list(tensors_in(tree))
         for position, tensor in enumerate(tensors):
             is_repeat = self._remember(tensor) and side == "input"
-            address = _address(call, side, position)
-            if self._only is None or address in self._only:
-                # A copy, as later code may write to the original.
-                self._kept.append(
-                    (Tap(f"{address} of {len(tensors)}", call, side, position, is_repeat), tensor.clone())
-                )
+            tap = Tap(f"{address(call, side, position)} of {len(tensors)}", call, side, position, is_repeat)
+            if self._only is None or tap.address in self._only:
+                self._kept.append((tap, tensor.clone()))  # A copy, as later code may write to the original.
+        return self._with_imposed(call, side, tree)
+
+    def _with_imposed(self, call: Call, side: Side, tree: Any) -> Any:
+        replacements = {
+            id(tensor): torch.tensor(values, dtype=tensor.dtype).reshape(tensor.shape)
+            for position, tensor in enumerate(tensors_in(tree))
+            if (values := self._imposed.get(address(call, side, position))) is not None
+            # An equal tensor stays, as the model may count on writing to it in place.
+            and not torch.equal(torch.tensor(values, dtype=tensor.dtype).flatten(), tensor.flatten())
+        }
+        return pytree.tree_map(lambda leaf: replacements.get(id(leaf), leaf), tree) if replacements else tree
 
     def _remember(self, tensor: Tensor) -> bool:
         """Whether it has been seen with this very content. Holding on to it keeps its id unique."""
@@ -100,19 +120,15 @@ class Trace:
         return known
 
 
-def _address(call: Call, side: Side, position: int) -> str:
-    return f"{call.path}.{call.method} #{call.number}: {side} {position}"
-
-
-def _tensors(tree: Any) -> Iterator[Tensor]:
+def tensors_in(tree: Any) -> Iterator[Tensor]:
     if isinstance(tree, Tensor):
         if tree.layout == torch.strided and not (tree.is_nested or tree.is_quantized or tree.is_meta):
             yield tree
     elif isinstance(tree, list | tuple | Mapping):
         for branch in tree.values() if isinstance(tree, Mapping) else tree:
-            yield from _tensors(branch)
+            yield from tensors_in(branch)
     elif dataclasses.is_dataclass(tree):
-        yield from _tensors([getattr(tree, field.name, None) for field in dataclasses.fields(tree)])
+        yield from tensors_in([getattr(tree, field.name, None) for field in dataclasses.fields(tree)])
 
 
 def _methods(part: nn.Module) -> set[str]:

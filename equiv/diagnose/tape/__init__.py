@@ -1,0 +1,1 @@
+"""A tape is one step of a model as the list of PyTorch calls that it made, each with its source line."""
