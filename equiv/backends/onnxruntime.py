@@ -25,6 +25,39 @@ DYNAMO_MODULES = (
     "torch.onnx._internal.exporter._compat",
 )
 
+BUG_SCRIPT = """
+def convert_and_run(model, examples, inputs):
+    import onnxruntime
+
+    names = {inputs!r}
+    torch.onnx.export(
+        model,
+        examples[0],
+        "model.onnx",
+        input_names=names,
+        output_names={outputs!r},
+        opset_version={opset!r},
+        {exporter},
+    )
+{narrowing}\
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
+    for key, value in {entries!r}.items():
+        options.add_session_config_entry(key, value)
+    session = onnxruntime.InferenceSession("model.onnx", options, {providers!r})
+    feed = dict(zip(names, inputs))
+    return session.run(None, {{port.name: feed[port.name].numpy() for port in session.get_inputs()}})
+"""
+TO_FLOAT16 = """\
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    half = OnnxModel(convert_float_to_float16(onnx.load("model.onnx"), keep_io_types=True))
+    half.topological_sort()
+    onnx.save(half.model, "model.onnx")
+"""
+
 Setting = Annotated[str, BeforeValidator(lambda value: str(int(value)) if isinstance(value, bool) else value)]
 """ONNX Runtime takes every setting as text, and a switch as 0 or 1."""
 
@@ -125,10 +158,7 @@ class OnnxRuntime(Backend[OnnxOptions]):
         if self.options.exporter == "torchscript" or (scripted and self.options.exporter is None):
             # A TorchScript module inside a plain one is invisible to this exporter until both are traced.
             module = program.trace() if scripted else program.module
-            axes = {
-                port.name: {axis: f"{port.name}_{axis}" for axis in port.dynamic}
-                for port in (*program.signature.inputs, *program.signature.outputs)
-            }
+            axes = _dynamic_axes(program.signature)
             torch.onnx.export(module, program.tensors(), str(path), dynamo=False, dynamic_axes=axes, **common)
             onnx_files.restore_inputs(path, program.signature)
         else:
@@ -159,6 +189,28 @@ class OnnxRuntime(Backend[OnnxOptions]):
         files = [artifact, *onnx_files.external_data(artifact)]
         return PortableSession("equiv.sessions.onnxruntime", self._settings(), files)
 
+    def bug_script(self, signature: Signature) -> str | None:
+        from equiv.sessions.onnxruntime import LEVELS, providers_with_options
+
+        if self.precision == "int8":
+            return None
+        if self.options.exporter == "torchscript":
+            exporter = f"dynamo=False,\n        dynamic_axes={_dynamic_axes(signature)!r}"
+        else:
+            axes = [", ".join(f"{axis}: torch.export.Dim.DYNAMIC" for axis in p.dynamic) for p in signature.inputs]
+            shapes = ", ".join(f"{{{listed}}}" for listed in axes)
+            exporter = f"dynamo=True,\n        dynamic_shapes=[{shapes}]" if any(axes) else "dynamo=True"
+        return BUG_SCRIPT.format(
+            inputs=[port.name for port in signature.inputs],
+            outputs=[port.name for port in signature.outputs],
+            opset=self.options.opset,
+            exporter=exporter,
+            narrowing=TO_FLOAT16 if self.precision == "float16" else "",
+            level=LEVELS[self.options.optimization],
+            entries=self.options.session_entries,
+            providers=providers_with_options(self._settings()["providers"]),
+        )
+
     def has_float32_parts(self, artifact: Path) -> bool:
         from equiv.backends import onnx_files
 
@@ -178,6 +230,11 @@ class OnnxRuntime(Backend[OnnxOptions]):
             "providers": {name: stated.get(_short_name(name), {}) for name in options.providers},
             "session_entries": options.session_entries,
         }
+
+
+def _dynamic_axes(signature: Signature) -> dict[str, dict[int, str]]:
+    ports = (*signature.inputs, *signature.outputs)
+    return {port.name: {axis: f"{port.name}_{axis}" for axis in port.dynamic} for port in ports}
 
 
 def _short_name(provider: str) -> str:

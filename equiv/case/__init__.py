@@ -1,6 +1,6 @@
 """Case files: the schema, loading, and messages with file and line."""
 
-from equiv.case.loading import Case, is_case_file, load_case, relative_name
+from equiv.case.loading import Case, file_stem, is_case_file, load_case, relative_name
 from equiv.case.schema import (
     EXPLORE,
     POSITION,
@@ -28,6 +28,7 @@ __all__ = [
     "Valid",
     "WholeCall",
     "XFail",
+    "file_stem",
     "is_case_file",
     "load_case",
     "relative_name",

@@ -1,6 +1,8 @@
 """A case that knows where it came from, and so can point at its own lines."""
 
+import hashlib
 import os
+import re
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -54,6 +56,16 @@ def is_case_file(path: Path) -> bool:
 
 def relative_name(path: Path, root: Path) -> str:
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def file_stem(case_name: str, *parts: str) -> str:
+    """A name for a file about a case, which is safe on any system.
+
+    The digest tells apart cases of one name in two folders, and names that differ only in what is left out.
+    """
+    words = re.sub(r"\.case\.ya?ml$", "", Path(case_name).name, flags=re.I), *parts
+    digest = hashlib.sha256(ascii((case_name, *parts)).encode()).hexdigest()[:6]
+    return "-".join([*(re.sub(r"\W+", "_", word, flags=re.ASCII)[:60] for word in words), digest])
 
 
 def load_case(path: str | os.PathLike[str], root: Path | None = None) -> Case:

@@ -23,12 +23,14 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     diagnose: bool = True,
     devices: Mapping[str, str] | None = None,
+    reproducers: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Check one of the case's backends, or any installed one with its defaults.
 
     Without a `schedule` it checks them all, and returns the first that fails or else the one nearest its limit.
     The schedule "explore" is the search. Without a `golden` folder, the backend is held against the live reference.
     `devices` gives the command that reaches each device that the backend may name.
+    `reproducers` is a folder for the case that a search finds, and for a diagnosis's script.
     A failure is a `Result`, not an exception, so assert on `result.passed`.
     """
     if backend not in case.backends:
@@ -42,7 +44,7 @@ def check(
     settings = Settings(Path(golden).absolute() if golden else None, update, timeout, devices=commands)
     results = []
     with CaseRunner(case, settings) as runner:
-        checker = Checker(runner, diagnose=diagnose)
+        checker = Checker(runner, diagnose=diagnose, reproducers=Path(reproducers).absolute() if reproducers else None)
         for name in [schedule] if schedule else case.schedules:
             results.append(checker.check(backend, name))
             if results[-1].failed and not update:

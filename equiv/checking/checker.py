@@ -7,7 +7,7 @@ from pathlib import Path
 from equiv import workers
 from equiv.backends.named import TORCH, NamedBackend
 from equiv.backends.registry import backend_class, versions
-from equiv.case import EXPLORE, relative_name
+from equiv.case import EXPLORE, file_stem, relative_name
 from equiv.checking import verdicts
 from equiv.checking.caveats import with_caveats
 from equiv.checking.checked import Checked
@@ -34,7 +34,7 @@ class Checker:
     """How many the search tries, if not what the case says."""
     search_seed: int | None = None
     reproducers: Path | None = None
-    """Where the search writes them."""
+    """Where the search writes them, and a diagnosis its script."""
     update_command: str = ""
     """What a message offers for writing this case's goldens."""
     _announced: set[str] = field(default_factory=set, init=False)
@@ -49,7 +49,7 @@ class Checker:
         if entry.target.xfail:
             result = verdicts.under_xfail(result, entry.target.xfail, checked.cause)
         if result.failed and self.diagnose:
-            result = replace(result, diagnosis=self._diagnosis(entry, checked))
+            result = replace(result, diagnosis=self._diagnosis(entry, checked, time.perf_counter() - started))
         if checked.result.stage in ("load", "run", "compare"):
             self.runner.retire_runtime()
         line = case.line("backends", backend) if result.failed else None
@@ -139,21 +139,30 @@ class Checker:
         message = "\n".join(filter(None, [result.message, found.summary]))
         return Checked(replace(result, message=message), found.error or found.outcome, found.stream)
 
-    def _diagnosis(self, entry: NamedBackend, checked: Checked) -> Diagnosis | None:
+    def _diagnosis(self, entry: NamedBackend, checked: Checked, seconds: float) -> Diagnosis | None:
         from equiv import diagnose  # A green run need not load it.
 
         cause, stream = checked.cause, checked.stream
         schedule = self.runner.case.schedules.get(checked.result.schedule)
         if isinstance(cause, NotANumber) and schedule:
             return diagnose.diagnose_nan(self.runner, schedule)
-        if entry.is_reference or stream is None:
+        if stream is None:
+            return None
+        if isinstance(cause, ComparisonResult) and {tensor.role for tensor in cause.failing} == {"whole"}:
+            return diagnose.diagnose_whole(self.runner, stream, cause)
+        if entry.is_reference:
             return None
         if isinstance(cause, ComparisonResult) and checked.is_quantization_loss:
             from equiv.quantized import diagnose_loss
 
             return diagnose_loss(self.runner, entry, stream, cause)
-        if isinstance(cause, ComparisonResult) and any(tensor.role != "whole" for tensor in cause.failing):
-            return diagnose.diagnose_mismatch(self.runner, entry, stream, cause)
+        if isinstance(cause, ComparisonResult) and cause.failing:
+            return diagnose.diagnose_mismatch(self.runner, entry, stream, cause, self._script_path(checked.result))
         if isinstance(cause, StageError) and cause.stage in ("convert", "load", "run"):
-            return diagnose.diagnose_error(self.runner, entry, stream, cause)
+            return diagnose.diagnose_error(self.runner, entry, stream, cause, seconds)
         return None
+
+    def _script_path(self, result: Result) -> Path | None:
+        if self.reproducers is None:
+            return None
+        return self.reproducers / f"bug-{file_stem(result.case, result.backend, result.schedule)}.py"

@@ -1,7 +1,8 @@
 """From a failure to its cause and its place. Nothing here raises, or changes a verdict."""
 
+from equiv.diagnose.chunking import diagnose_whole
 from equiv.diagnose.failure import diagnose_error
 from equiv.diagnose.mismatch import diagnose_mismatch
 from equiv.diagnose.nan import diagnose_nan
 
-__all__ = ["diagnose_error", "diagnose_mismatch", "diagnose_nan"]
+__all__ = ["diagnose_error", "diagnose_mismatch", "diagnose_nan", "diagnose_whole"]

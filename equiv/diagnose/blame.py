@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from equiv.compare import Comparison
+from equiv.diagnose.likeness import in_nearest_layout
 from equiv.diagnose.taps import Call, Tap
 from equiv.records.arithmetic import Arithmetic
 from equiv.records.results import Diagnosis, TensorResult
@@ -21,11 +20,9 @@ WELL_WITHIN = 0.5
 
 
 def read(step: Step, actual: Arrays, precision: Precision, arithmetic: Arithmetic = "ieee") -> TapResults:
-    """Hold the tensors that both sides have to their noise floors. Runtimes add and drop axes of size 1."""
-    paired = {}
-    for name in step.expected.keys() & actual.keys():
-        wanted, got = step.expected[name], actual[name]
-        paired[name] = got.reshape(wanted.shape) if np.squeeze(got).shape == np.squeeze(wanted).shape else got
+    """Hold the tensors that both sides have to their noise floors."""
+    shared = step.expected.keys() & actual.keys()
+    paired = {name: in_nearest_layout(step.expected[name], actual[name]) for name in shared}
     comparison = Comparison(dict.fromkeys(paired, "state"), {}, precision, 1, allow_nan=True, arithmetic=arithmetic)
     comparison.add(step, paired)
     return {tensor.name: tensor for tensor in comparison.tensors()}
@@ -56,15 +53,20 @@ def upstream(taps: Sequence[Tap], failing: Sequence[TensorResult]) -> list[Tap]:
     return [tap for tap in taps if tap.reaches & names] or list(taps)
 
 
-def blame(taps: Sequence[Tap], reading: TapResults, failing: Sequence[TensorResult], root: Path) -> Diagnosis:
-    """Some result must be over its limit."""
-    culprit = first_fault(taps, excess(reading), _threshold(worst_result(taps, reading), failing))
+def suspect(taps: Sequence[Tap], reading: TapResults, failing: Sequence[TensorResult]) -> Tap:
+    """The first tap that is far enough off to explain the results, of which some must be over its limit."""
+    culprit = first_fault(taps, excess(reading), threshold_for(worst_result(taps, reading), failing))
     assert culprit
+    return culprit
+
+
+def blame(culprit: Tap, taps: Sequence[Tap], reading: TapResults, root: Path) -> Diagnosis:
+    """The module alone, for when no line can be found."""
     notes = [_finding(culprit, taps, reading[culprit.name], root), *_doubts(culprit, taps, reading)]
     return Diagnosis(module=culprit.author.path, source=culprit.author.source(root), notes=tuple(notes))
 
 
-def _threshold(worst: float, failing: Sequence[TensorResult]) -> float:
+def threshold_for(worst: float, failing: Sequence[TensorResult]) -> float:
     """Among hundreds of tensors, one that is barely over its floor does not explain results far over theirs."""
     # Nor does a difference that a stated tolerance accepts.
     stated = [tensor.tolerance_used for tensor in failing if tensor.rule not in ("calibrated", "exact")]
@@ -89,7 +91,7 @@ def stretch(culprit: Tap, taps: Sequence[Tap], root: Path) -> str:
         for word, call in borders.items()
         if call
     ]
-    return f" in its own code, {' and '.join(phrases)}" if phrases else ""
+    return f", {' and '.join(phrases)}" if phrases else ""
 
 
 def _finding(culprit: Tap, taps: Sequence[Tap], result: TensorResult, root: Path) -> str:
@@ -98,8 +100,9 @@ def _finding(culprit: Tap, taps: Sequence[Tap], result: TensorResult, root: Path
     else:
         tensor = f"its output {culprit.position}" if culprit.side == "output" else f"what it passes to {culprit.call}"
     return (
-        f"The inputs of {describe(culprit.author, taps)} agree, and it goes wrong{stretch(culprit, taps, root)}. "
-        f"First to differ is {tensor}: {result.problem}."
+        f"Not confirmed: the fault may be in {describe(culprit.author, taps)}{stretch(culprit, taps, root)}. "
+        f"Its inputs agree, and first to differ is {tensor}: {result.problem}. "
+        "It may also only magnify an earlier error."
     )
 
 

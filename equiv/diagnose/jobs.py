@@ -12,12 +12,15 @@ from equiv.backends.named import NamedBackend
 from equiv.case import Model
 from equiv.compare import ComparisonResult
 from equiv.diagnose.blame import TapResults, read
+from equiv.diagnose.likeness import in_nearest_layout, is_rearranged, relative_error
 from equiv.diagnose.taps import ABSENT, Tap
 from equiv.export.plan import ExportPlan
 from equiv.jobs.context import WorkerContext
 from equiv.jobs.runtime.loading import open_session
 from equiv.pairing.tolerances import comparison_for, roles_of
+from equiv.records.arithmetic import Arithmetic
 from equiv.records.errors import EquivError
+from equiv.records.results import Diagnosis
 from equiv.records.tensors import Arrays, Port, Precision, Signature, Step
 from equiv.stream.files import convert
 from equiv.stream.recording import RecordedSchedule, Recording
@@ -62,6 +65,16 @@ class Artifact:
     """From its outputs to their taps."""
 
 
+@dataclass(frozen=True)
+class BackendRun:
+    reading: TapResults
+    results: Recording
+    """One step, with what the backend returned under each tap's name."""
+    arithmetic: Arithmetic
+    rearranged: frozenset[str]
+    """The tensors that are off and may only be laid out otherwise."""
+
+
 def hides_state(context: WorkerContext, stream: RecordedSchedule, step: int) -> bool:
     from equiv.diagnose import eager
 
@@ -103,20 +116,25 @@ def watch_reference(
 
 
 def read_variant(
-    context: WorkerContext, entry: NamedBackend, where: FailingSteps, watched: Recording
+    context: WorkerContext, entry: NamedBackend, where: FailingSteps, watched: Recording, flags: Sequence[str]
 ) -> tuple[tuple[Tap, ...], TapResults]:
-    """The variant's taps, and how they compare with the reference's in PyTorch."""
+    """The taps of the module that is converted, with these export flags raised, and how they compare in PyTorch."""
     from equiv.diagnose.eager import Watched
+    from equiv.torch_internals import export_flags
 
     begin("reference", "diagnosis: comparing the variant's modules with the reference's")
     case, target, recording = context.case, entry.target, where.stream.recording
-    (expected,) = watched
+    *_, expected = watched
     feeds, given = zip(*_rehearse(context, entry, where, recording.calls()), strict=True)
-    variant = Watched(case, _module(context, entry, where), where.results, feeds).once()
+    with export_flags(flags):
+        variant = Watched(case, converted_module(context, entry, where), where.results, feeds).once()
+    if flags:
+        return variant.taps, read(expected, variant.tensors, target.float_precision)
     actual = {tap.name: variant.tensors[tap.name] for tap in variant.taps if not tap.is_result}
     if target.adapter or target.changes_context:  # Another layout is then no fault.
-        shapes = {name: values.squeeze().shape for name, values in expected.expected.items()}
-        actual = {name: values for name, values in actual.items() if values.squeeze().shape == shapes.get(name)}
+        shared = actual.keys() & expected.expected.keys()
+        actual = {name: in_nearest_layout(expected.expected[name], actual[name]) for name in shared}
+        actual = {name: values for name, values in actual.items() if values.shape == expected.expected[name].shape}
     return variant.taps, read(expected, actual | given[-1], target.float_precision)
 
 
@@ -126,8 +144,8 @@ def expect(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> 
     from equiv.diagnose.exposing import ports_of
 
     begin("reference", "diagnosis: calibrating the modules")
-    feeds = [feed for feed, _ in _rehearse(context, entry, where, where.stream.recording.calls())]
-    watched = Watched(context.case, _module(context, entry, where), where.results, feeds)
+    feeds = graph_feeds(context, entry, where)
+    watched = Watched(context.case, converted_module(context, entry, where), where.results, feeds)
     taps, last = watched.calibrated(context, entry.target.float_precision)
     recording = Recording.write(context.new_path(), [*(Step(feed, {}) for feed in feeds[:-1]), last], ())
     return Expectation(taps, ports_of(_program(context, entry, where)), recording)
@@ -146,16 +164,35 @@ def expose(context: WorkerContext, entry: NamedBackend, where: FailingSteps, por
     return Artifact(path, program.signature, where.names | {port.name: tap.name for tap, port in ports.items()})
 
 
-def read_backend(context: WorkerContext, entry: NamedBackend, artifact: Artifact, recording: Recording) -> TapResults:
-    begin("run", f"diagnosis: running {entry.name}")
+def read_backend(context: WorkerContext, entry: NamedBackend, artifact: Artifact, recording: Recording) -> BackendRun:
+    begin("load", f"diagnosis: loading the model in {entry.name}")
     session = open_session(context, entry, artifact.path, artifact.signature)
+    begin("run", f"diagnosis: running {entry.name}")
     session.reset()
     for step in counted(recording):
         types = {name: declared.dtype or step.feed[name].dtype.name for name, declared in session.inputs.items()}
         results = session.run({name: convert(step.feed[name], dtype, "") for name, dtype in types.items()})
     reached = {name: values for name, values in results.items() if values.size != 1 or values.item() != ABSENT}
     by_tap = {artifact.names.get(name, name): values for name, values in reached.items()}
-    return read(step, by_tap, entry.target.float_precision, session.execution().arithmetic)
+    arithmetic = session.execution().arithmetic
+    reading = read(step, by_tap, entry.target.float_precision, arithmetic)
+    off = [name for name, tensor in reading.items() if not tensor.passed]
+    rearranged = frozenset(name for name in off if is_rearranged(step.expected[name], by_tap[name]))
+    return BackendRun(reading, Recording.write(context.new_path(), [Step({}, by_tap)], ()), arithmetic, rearranged)
+
+
+def remembers(context: WorkerContext, entry: NamedBackend, artifact: Artifact, recording: Recording) -> bool:
+    """Whether the backend's results at the last step depend on the steps before."""
+    *_, last = recording
+    alone = Recording.write(context.new_path(), [last], ())
+    (streamed,), (fresh,) = (read_backend(context, entry, artifact, steps).results for steps in (recording, alone))
+    return any(relative_error(values, fresh.expected[name]) for name, values in streamed.expected.items())
+
+
+def find_hidden_state(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> Diagnosis | None:
+    from equiv.diagnose import hidden
+
+    return hidden.find(context, entry, where)
 
 
 def require_python(context: WorkerContext, spec: Model) -> None:
@@ -174,8 +211,18 @@ def _program(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -
     return program_for(context, entry, where.plan)
 
 
-def _module(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> "FlatModule":
+def converted_module(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> "FlatModule":
     return cast("FlatModule", _program(context, entry, where).module)
+
+
+def graph_feeds(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> list[Arrays]:
+    """The converted module's arguments at each of the steps."""
+    return [feed for feed, _ in _rehearse(context, entry, where, where.stream.recording.calls())]
+
+
+def graph_examples(context: WorkerContext, entry: NamedBackend, where: FailingSteps) -> list[Arrays]:
+    program = _program(context, entry, where)
+    return [{port.name: example[port.name] for port in program.signature.inputs} for example in program.examples]
 
 
 def _rehearse(

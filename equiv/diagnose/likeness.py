@@ -11,7 +11,10 @@ CLOSE = 0.1
 """What is left of the backend's error, as a share of it, once an experiment has explained it."""
 LEAST_PART = 0.25
 """Of errors that add up, such as one fault in each of a dozen blocks, one still points this much their way."""
+ROUNDING = 1e-4
+"""A relative error that a deep float32 model can gather."""
 MOST_AXES = 5
+MOST_WINDOWS = 8
 
 
 def relative_error(expected: Array, actual: Array) -> float:
@@ -42,7 +45,37 @@ def contributes(expected: Array, observed: Array, candidate: Array) -> bool:
     return bool(is_aligned and CLOSE * whole_size < part_size < whole_size / CLOSE)
 
 
-def layouts(actual: Array, shape: tuple[int, ...]) -> Iterator[Array]:
+def error_in_nearest_window(whole: Array, piece: Array, earliest: int = 0) -> float | None:
+    """Against the most similar stretch of the whole. None unless the piece is shorter along just one axis."""
+    axes = [axis for axis, sizes in enumerate(zip(whole.shape, piece.shape, strict=False)) if sizes[0] != sizes[1]]
+    if whole.ndim != piece.ndim or len(axes) != 1 or not 0 < piece.size < whole.size:
+        return None
+    frames, wanted = np.moveaxis(whole, axes[0], 0), np.moveaxis(piece, axes[0], 0)
+    starts = range(earliest, len(frames) - len(wanted) + 1)
+    ends = [0, len(wanted) - 1]
+    likeliest = sorted(starts, key=lambda start: relative_error(wanted[ends], frames[np.add(ends, start)]))
+    return min(relative_error(frames[start : start + len(wanted)], wanted) for start in likeliest[:MOST_WINDOWS])
+
+
+def in_nearest_layout(expected: Array, actual: Array) -> Array:
+    """The backend's tensor laid out as the reference's, if it holds the same numbers. Otherwise it keeps its order."""
+    if np.squeeze(actual).shape == np.squeeze(expected).shape:
+        return actual.reshape(expected.shape)
+    nearest = min(_layouts(actual, expected.shape), key=lambda laid: relative_error(expected, laid), default=actual)
+    return nearest if relative_error(expected, nearest) < CLOSE else actual
+
+
+def is_rearranged(expected: Array, actual: Array) -> bool:
+    """Whether it has as many elements in another shape, or the same elements in another order."""
+    if actual.size != expected.size:
+        return False
+    if np.squeeze(actual).shape != np.squeeze(expected).shape:
+        return True
+    in_order = relative_error(np.sort(expected, axis=None), np.sort(actual, axis=None))
+    return in_order < ROUNDING and relative_error(expected, actual) > CLOSE
+
+
+def _layouts(actual: Array, shape: tuple[int, ...]) -> Iterator[Array]:
     """The ways in which a runtime may have laid out a tensor of this shape: merged, split or reordered axes."""
     if actual.size != np.prod(shape, dtype=int):
         return

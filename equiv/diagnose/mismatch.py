@@ -1,9 +1,12 @@
 """Why a backend's results differ, and where."""
 
+from pathlib import Path
+
 from equiv.backends.named import NamedBackend
 from equiv.compare import ComparisonResult
 from equiv.diagnose import jobs
-from equiv.diagnose.place import place_in_conversion, place_in_variant
+from equiv.diagnose.place import place_in_conversion
+from equiv.diagnose.rewrites import place_in_variant
 from equiv.diagnose.run import DiagnosisRun
 from equiv.diagnose.variations import alternatives, in_float32, try_out, unoptimized
 from equiv.records.errors import EquivError
@@ -13,13 +16,18 @@ from equiv.stream.recording import RecordedSchedule
 
 
 def diagnose_mismatch(
-    runner: CaseRunner, entry: NamedBackend, stream: RecordedSchedule, outcome: ComparisonResult
+    runner: CaseRunner,
+    entry: NamedBackend,
+    stream: RecordedSchedule,
+    outcome: ComparisonResult,
+    script_path: Path | None = None,
 ) -> Diagnosis | None:
     if all(tensor.name in outcome.unpaired for tensor in outcome.failing):
         return None  # The fault is in the names, and the message shows them.
-    run = DiagnosisRun(runner)
+    run = DiagnosisRun(runner, script_path)
     with run.attempt("The diagnosis stopped"):
         _investigate(run, entry, stream, outcome)
+    runner.retire_converter()
     return run.diagnosis
 
 
@@ -28,6 +36,8 @@ def _investigate(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedul
     steps = range(_first_bad_step(outcome) + 1)
     with run.attempt("Cannot tell a wrong step from drift"):
         steps = _rerun_on_reference_state(run, entry, stream, steps[-1])
+    if run.diagnosis.cause == "drift":
+        run.note(_growth(outcome))
     run.limit(runner.convert(entry).seconds + run.elapsed)
     where = jobs.FailingSteps(runner.plan(entry).plan, stream, steps)
 
@@ -46,6 +56,10 @@ def _investigate(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedul
         runner.with_reference(jobs.require_python, target.model or runner.case.model)
         place = place_in_variant if in_variant else place_in_conversion
         place(run, entry, where, outcome.failing)
+    if run.diagnosis.cause is None and len(steps) > 1:
+        run.note(
+            "Cannot tell a wrong step from drift: the reference hides its state, so the backend cannot be given it."
+        )
     if not explained:
         try_out(run, stream, alternatives(entry))
     elif run.diagnosis.cause == "precision":  # One of the runtime's shortcuts may be all that is wrong with it.
@@ -56,11 +70,23 @@ def _first_bad_step(outcome: ComparisonResult) -> int:
     return min(tensor.first_bad_step or 0 for tensor in outcome.failing)
 
 
+def _growth(outcome: ComparisonResult) -> str:
+    """How the error of the first tensor to fail goes along the stream."""
+    tensor = min(outcome.failing, key=lambda tensor: (tensor.first_bad_step or 0, tensor.role != "state"))
+    lead = f"Started from the reference's state, every step passes. On its own state, '{tensor.name}'"
+    points = [(at, error) for at, error in enumerate(tensor.series.errors) if error] if tensor.series else []
+    if tensor.series is None or len(points) < 2:
+        return f"{lead} fails from step {tensor.first_bad_step}."
+    first, worst = points[0], max(points, key=lambda point: point[1])
+    start, end = (f"{error:.2g} at step {at * tensor.series.stride}" for at, error in (first, worst))
+    return f"{lead} has an error that grows from {start} to {end}." if worst != first else f"{lead} is off by {end}."
+
+
 def _rerun_on_reference_state(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedule, step: int) -> range:
     """Tell `step` from `drift`. Returns the steps that show the fault, at the last of them."""
     runner = run.runner
     if step and (entry.target.state or runner.with_reference(jobs.hides_state, stream, step)):
-        raise EquivError("the reference hides its state, so the backend cannot be given it")
+        return range(step + 1)
     if step and stream.recording.state:
         forced = runner.compare(entry, runner.convert(entry), stream, own_state=False)
         if forced.verdict != "mismatch":

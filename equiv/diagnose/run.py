@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 from equiv.records.errors import EquivError
 from equiv.records.results import Diagnosis
@@ -21,7 +22,9 @@ class OutOfTime(EquivError):
 
 
 class DiagnosisRun:
-    def __init__(self, runner: CaseRunner) -> None:
+    def __init__(self, runner: CaseRunner, script_path: Path | None = None) -> None:
+        self.script_path = script_path
+        """Where a script for a bug report goes."""
         self.diagnosis = Diagnosis()
         self._started = time.monotonic()
         self._progress = runner.progress

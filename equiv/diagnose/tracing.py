@@ -103,13 +103,13 @@ class Trace:
         return self._with_imposed(call, side, tree)
 
     def _with_imposed(self, call: Call, side: Side, tree: Any) -> Any:
-        replacements = {
-            id(tensor): torch.tensor(values, dtype=tensor.dtype).reshape(tensor.shape)
-            for position, tensor in enumerate(tensors_in(tree))
-            if (values := self._imposed.get(address(call, side, position))) is not None
-            # An equal tensor stays, as the model may count on writing to it in place.
-            and not torch.equal(torch.tensor(values, dtype=tensor.dtype).flatten(), tensor.flatten())
-        }
+        replacements = {}
+        for position, tensor in enumerate(tensors_in(tree)):
+            values = self._imposed.get(address(call, side, position))
+            if values is not None and values.squeeze().shape == tuple(size for size in tensor.shape if size != 1):
+                imposed = torch.tensor(values, dtype=tensor.dtype).reshape(tensor.shape)
+                if not torch.equal(imposed, tensor):  # An equal one stays, as the model may write to it in place.
+                    replacements[id(tensor)] = imposed
         return pytree.tree_map(lambda leaf: replacements.get(id(leaf), leaf), tree) if replacements else tree
 
     def _remember(self, tensor: Tensor) -> bool:

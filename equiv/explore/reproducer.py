@@ -1,7 +1,5 @@
 """A failing stream as a case file of its own."""
 
-import hashlib
-import re
 import shlex
 import textwrap
 from contextlib import suppress
@@ -12,7 +10,7 @@ import numpy as np
 from safetensors.numpy import save
 
 from equiv.backends.named import NamedBackend
-from equiv.case import Case, Schedule, Source, dialect, relative_name
+from equiv.case import Case, Schedule, Source, dialect, file_stem, relative_name
 from equiv.explore.serializing import CaseSerializer
 from equiv.explore.space import with_schedule
 from equiv.records.tensors import Arrays
@@ -65,10 +63,7 @@ def remove(folder: Path, case: Case, entry: NamedBackend) -> None:
 
 
 def _paths(folder: Path, case: Case, entry: NamedBackend) -> tuple[Path, Path]:
-    """The digest tells apart cases of one name in two folders, and names that differ only in what is left out."""
-    words = re.sub(r"\.case\.ya?ml$", "", Path(case.name).name, flags=re.I), entry.name
-    digest = hashlib.sha256(ascii((case.name, entry.name)).encode()).hexdigest()[:6]
-    stem = "-".join([*(re.sub(r"\W+", "_", word, flags=re.ASCII)[:60] for word in words), digest])
+    stem = file_stem(case.name, entry.name)
     return folder / f"{stem}.case.yaml", folder / f"{stem}.safetensors"
 
 

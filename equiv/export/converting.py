@@ -16,7 +16,7 @@ from equiv.export.plan import ExportPlan, plan_export
 from equiv.jobs.context import WorkerContext
 from equiv.records.errors import CaseError, StageError
 from equiv.stream.recording import RecordedSchedule
-from equiv.usercode import describe, first_line
+from equiv.usercode import describe, first_line, users_line
 from equiv.workers import begin
 
 
@@ -92,7 +92,9 @@ def convert(
             raise
         except Exception as error:
             notes = (f"converter: {note}" for note in summarise(caught))
-            raise StageError("convert", "\n".join([describe(error), *notes])) from None
+            failure = StageError("convert", "\n".join([describe(error), *notes]))
+            failure.raised_at = users_line(error)
+            raise failure from None
     seconds = time.perf_counter() - started
     readings, doubt = (watcher.readings(), watcher.doubt) if watcher else ([], "")
     return Conversion(artifact.relative_to(directory).as_posix(), summarise(caught), seconds, readings, doubt)

@@ -30,6 +30,10 @@ class StageError(EquivError):
         self.message = message
         self.output = ""
         """The end of what the worker printed, where that may explain it."""
+        self.step = 0
+        """The step at which a runtime raised."""
+        self.raised_at: tuple[str, int] | None = None
+        """The file and line of the user's code at which a converter raised."""
 
     def __str__(self) -> str:
         return f"{self.message}\nThe end of its output:\n{self.output}" if self.output else self.message

@@ -1,7 +1,7 @@
 """Results as plain text."""
 
 from collections.abc import Iterable, Sequence
-from textwrap import indent
+from textwrap import fill, indent
 
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
@@ -10,6 +10,7 @@ from equiv.report.wording import FAILURE_COLUMNS, budgets, failure_rows, finding
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
 MOST_BUDGETS = 40
+NOTE_WIDTH = 100
 
 
 def failure(result: Result) -> str:
@@ -27,7 +28,10 @@ def evidence(result: Result) -> str:
     lines = [("budget", f"{t.name} ({t.rule}): {budgets(t)}") for t in result.tensors if t.budgets][:MOST_BUDGETS]
     lines += findings(result.diagnosis)
     lines += [("ran on", ran_on(result))] if result.device and result.steps else []
-    lines += [("converter", note) for note in result.converter_notes]
+    lines += [
+        ("converter", fill(note, NOTE_WIDTH, break_long_words=False, break_on_hyphens=False))
+        for note in result.converter_notes
+    ]
     lines += [("warning", warning) for warning in result.warnings]
     lines += [("reproducer", result.reproducer)] if result.reproducer else []
     width = max((len(label) + 2 for label, _ in lines), default=0)

@@ -129,7 +129,7 @@ def failure_rows(tensors: Sequence[TensorResult]) -> list[list[str]]:
     failing = sorted((tensor for tensor in tensors if not tensor.passed), key=lambda tensor: tensor.first_bad_step or 0)
     return [
         [
-            one_line(tensor.name) + ("" if tensor.role == "output" else f" ({tensor.role})"),
+            one_line(tensor.name) + (" (state)" if tensor.role == "state" else ""),
             "-" if tensor.first_bad_step is None else str(tensor.first_bad_step),
             *([*element_cells(tensor.worst[0]), share_over(tensor)] if tensor.worst else ["-"] * 6),
             one_line(tensor.problem),

@@ -164,6 +164,14 @@ class CaseRunner:
         with self._workers.fresh(converter_imports(entry)) as worker:
             return self._send(worker, "convert", lambda context: job(context, entry, *args, **kwargs))
 
+    def with_kept_converter(self, job: BackendJob[P, T], entry: NamedBackend, *args: P.args, **kwargs: P.kwargs) -> T:
+        """In one such worker for many jobs, none of which bears on a verdict."""
+        with self._workers.kept("converter", entry.name, converter_imports(entry), self._keep_waiting) as worker:
+            return self._send(worker, "convert", lambda context: job(context, entry, *args, **kwargs))
+
+    def retire_converter(self) -> None:
+        self._workers.retire("converter")
+
     def with_runtime(self, job: BackendJob[P, T], entry: NamedBackend, *args: P.args, **kwargs: P.kwargs) -> T:
         """In the worker of the entry's runtime."""
         with self._workers.kept("runtime", entry.name, runtime_imports(entry), self._keep_waiting) as worker:

@@ -35,7 +35,8 @@ class OnnxSession(Session):
         providers: Mapping[str, Mapping[str, str]],
         session_entries: Mapping[str, str],
     ) -> None:
-        chosen = {_provider_name(asked): options for asked, options in providers.items()}
+        with_options = providers_with_options(providers)
+        chosen = dict(with_options)
         self._first_provider = next(iter(chosen))
         self._execution: Execution | None = None
         self._idleness = ""
@@ -49,7 +50,6 @@ class OnnxSession(Session):
         self._profiles = TemporaryDirectory()
         settings.enable_profiling = True
         settings.profile_file_prefix = str(Path(self._profiles.name, "profile"))
-        with_options = [(name, {**PROVIDER_DEFAULTS.get(name, {}), **options}) for name, options in chosen.items()]
         self._session = onnxruntime.InferenceSession(str(artifact), settings, with_options, enable_fallback=0)
         self._session.disable_fallback()
         if failed := [name for name in chosen if name not in self._session.get_providers()]:
@@ -88,6 +88,11 @@ class OnnxSession(Session):
 
 
 open_session = OnnxSession
+
+
+def providers_with_options(providers: Mapping[str, Mapping[str, str]]) -> list[tuple[str, dict[str, str]]]:
+    chosen = {_provider_name(asked): options for asked, options in providers.items()}
+    return [(name, {**PROVIDER_DEFAULTS.get(name, {}), **options}) for name, options in chosen.items()]
 
 
 def _provider_name(asked: str) -> str:

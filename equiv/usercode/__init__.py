@@ -2,6 +2,6 @@
 
 from equiv.usercode.imports import attribute, resolve
 from equiv.usercode.origins import is_users
-from equiv.usercode.tracebacks import describe, first_line, without_colour
+from equiv.usercode.tracebacks import describe, first_line, users_line, without_colour
 
-__all__ = ["attribute", "describe", "first_line", "is_users", "resolve", "without_colour"]
+__all__ = ["attribute", "describe", "first_line", "is_users", "resolve", "users_line", "without_colour"]

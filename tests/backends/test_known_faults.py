@@ -9,7 +9,7 @@ CORPUS = Path(__file__).parents[1] / "corpus"
 STAGES = {"empty_prefix": "convert", "projected_lstm": "run", "reflect_same_conv": "convert"}
 
 
-@pytest.mark.parametrize(("folder", "verdict", "items"), [("wrong", "mismatch", 10), ("correct", "pass", 6)])
+@pytest.mark.parametrize(("folder", "verdict", "items"), [("wrong", "mismatch", 11), ("correct", "pass", 6)])
 def test_verdicts(project, folder, verdict, items):
     shutil.copytree(CORPUS, project.path, dirs_exist_ok=True)
     project.run(folder, "--equiv-update")

@@ -180,7 +180,7 @@ def test_the_converters_log_becomes_warnings(tmp_path):
 
 def test_a_failure_names_the_operator_and_its_module(tmp_path):
     program = program_of(nn.Sequential(nn.ReLU(), nn.CircularPad1d(1)), {"x": normal(1, 2, 3)})
-    with pytest.raises(EquivError, match=r"converting 'pad' op .*function/1.*\nValueError: Pad mode"):
+    with pytest.raises(EquivError, match=r"ValueError: Pad mode.*\n.*converting 'pad' op .*function/1"):
         session_of(program, tmp_path)
 
 

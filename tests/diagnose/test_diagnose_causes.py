@@ -42,10 +42,10 @@ def test_a_step_that_is_wrong_on_the_references_state_is_not_drift(failure, mode
     assert not result.diagnosis.advice
 
 
-def test_hidden_state_leaves_the_cause_open_and_is_still_placed(failure):
+def test_state_in_a_buffer_is_named_with_the_line_that_writes_it(failure):
     result = failure("Counter", "ncnn")
-    assert (result.diagnosis.cause, result.diagnosis.module) == (None, "")
-    assert "hides its state" in notes(result)
+    assert (result.diagnosis.cause, result.diagnosis.code) == ("hidden_state", "self.total = y.detach()")
+    assert "the buffer `total`, which changes between calls" in notes(result)
 
 
 def test_an_error_gets_advice_only_if_it_passes(failure):
@@ -73,12 +73,12 @@ def test_a_fault_in_the_diagnosis_becomes_a_note(failure, model, monkeypatch):
 def test_a_diagnosis_that_hangs_is_cut_short_and_the_next_check_passes(failure, model, monkeypatch):
     watch_clock = DiagnosisRun._watch_clock
 
-    def out_of_time_while_exposing(self, activity):
-        if "exposed, " in activity:
+    def out_of_time_while_watching(self, activity):
+        if "comparing the variant's modules" in activity:
             self._started = time.monotonic() - 1000
         watch_clock(self, activity)
 
-    monkeypatch.setattr(DiagnosisRun, "_watch_clock", out_of_time_while_exposing)
+    monkeypatch.setattr(DiagnosisRun, "_watch_clock", out_of_time_while_watching)
     result = failure("HangsWhenWatched")
     assert (result.verdict, result.diagnosis.cause, result.diagnosis.module) == ("mismatch", "step", None)
     assert "Cannot tell the module: the diagnosis used up its" in notes(result)
@@ -94,4 +94,6 @@ def test_the_precision_is_blamed_for_what_the_search_finds(model):
 def test_every_operator_that_ncnn_lacks_is_named_at_once(failure):
     result = failure("Unsupported", "ncnn")
     assert all(name in result.message for name in ("torch.gt", "aten::sort", "torch.where"))
-    assert result.diagnosis is None
+    assert result.diagnosis.code == "return torch.where(x > 0, x, x.sort().values)"
+    assert result.diagnosis.operator == "torch.Tensor.gt"
+    assert all(f"So does {name} at" in notes(result) for name in ("torch.Tensor.sort", "torch.where"))

@@ -31,7 +31,16 @@ def test_tracer_warnings_are_grouped_by_line_and_checks_are_set_aside():
     assert asserts.startswith("tracing dropped 2 assert")
 
 
+def warn_of(messages):
+    return notes_of(lambda: [warnings.warn(message, stacklevel=1) for message in messages])
+
+
 def test_other_warnings_appear_once_and_in_bounded_number():
-    notes = notes_of(lambda: [warnings.warn(f"pnnx: ignore {n // 2}", stacklevel=1) for n in range(100)])
-    assert notes[:2] == ("pnnx: ignore 0", "pnnx: ignore 1")
+    notes = warn_of(f"pnnx: ignore {'x' * (1 + n // 2)}" for n in range(100))
+    assert notes[:2] == ("pnnx: ignore x", "pnnx: ignore xx")
     assert notes[MAX_NOTES:] == (f"and {50 - MAX_NOTES} more",)
+
+
+def test_warnings_that_differ_only_in_a_layers_number_are_folded():
+    notes = warn_of(f"pnnx: ignore {kind} layers.{n}.op_{n}" for n in range(40) for kind in ("slice", "pad"))
+    assert notes == tuple(f"pnnx: ignore {kind} layers.0.op_0 (and 39 more like it)" for kind in ("slice", "pad"))

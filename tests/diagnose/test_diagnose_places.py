@@ -42,16 +42,14 @@ def test_a_real_fault_of_the_converter_is_placed(failure, name, backend, options
 def test_modules_are_followed_through_other_methods_tuples_and_in_place_operators(failure, model, backend):
     result = failure(model("Stack", wrong="exported"), backend, state=CACHE)
     assert result.diagnosis.module == "layers.1.gain"
-    assert source_line(result) == "def forward(self, x):"
-    assert "(Gain, call 1)" in notes(result)
+    assert source_line(result).startswith("return x * (self.factor")
 
 
 def test_code_between_modules_is_their_parents(failure, model):
     result = failure(model("Stack", between=0.01), state=CACHE)
     assert result.diagnosis.module == "layers.1"
-    assert source_line(result) == "def step(self, x, cache):"
-    assert "after it calls 'layers.1.relu'" in notes(result)
-    assert "before it calls 'layers.1.gain'" in notes(result)
+    assert source_line(result).startswith("y = self.gain(y - (self.between")
+    assert result.diagnosis.operator == "torch.Tensor.sub"
 
 
 @pytest.mark.parametrize(("wrong", "in_pytorch"), [("always", True), ("exported", False)])
@@ -67,16 +65,11 @@ def test_a_variant_of_other_modules_is_not_placed(failure, model):
     assert "no module in common" in notes(result)
 
 
-def test_a_fusion_that_exposing_blocks_is_placed_in_the_module_around_it(failure):
-    result = failure("HoldsFused", inputs=PRODUCT)
-    assert (result.diagnosis.cause, result.diagnosis.module) == ("optimizer", "pair")
-    assert "vanish" in notes(result)
-
-
-def test_a_fusion_across_the_outermost_modules_is_not_placed(failure):
-    result = failure("Fused", inputs=PRODUCT)
-    assert (result.diagnosis.cause, result.diagnosis.module) == ("optimizer", None)
-    assert "vanish" in notes(result)
+@pytest.mark.parametrize(("name", "module"), [("HoldsFused", "pair"), ("Fused", "")])
+def test_a_fusion_across_modules_is_its_two_calls_in_the_module_around_them(failure, name, module):
+    found = failure(name, inputs=PRODUCT).diagnosis
+    assert (found.cause, found.module, found.operator) == ("optimizer", module, "torch.t, torch.matmul")
+    assert found.confirmed
 
 
 def test_a_branch_that_feeds_no_failing_tensor_is_not_blamed(failure):
@@ -86,7 +79,6 @@ def test_a_branch_that_feeds_no_failing_tensor_is_not_blamed(failure):
 def test_a_difference_that_the_tolerance_accepts_is_not_blamed(failure):
     result = failure("slightly_then_badly", tolerance={"*": {"atol": 0.01}})
     assert result.diagnosis.module == "2"
-    assert "'0' (Gain) is off by less" in notes(result)
 
 
 def test_tensors_that_a_backend_cannot_return_are_left_out(failure):

@@ -57,6 +57,12 @@ class Converter(Backend[CoreMLOptions]):
         convert(program, path, self.precision, self.options.deployment_target, self.options.optimize)
         return path
 
+    def bug_script(self, signature: Signature) -> str | None:
+        from equiv.backends.coreml.script import script
+
+        options, is_interpreted = self.options, isinstance(self, CoreMLProgram)
+        return script(signature, options.deployment_target, self.precision, options.compute_units, is_interpreted)
+
 
 class CoreML(Converter):
     runtime = "Apple's Core ML runtime"

@@ -26,6 +26,48 @@ QUANTIZED_LAYER = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 
+BUG_SCRIPT = r"""
+def convert_and_run(model, examples, inputs):
+    import re
+    import subprocess
+
+    import ncnn
+    import pnnx
+
+    torch.jit.trace(model, examples[0], check_trace=False).save("model.pt")
+    command = [{binary}, "model.pt", *{arguments!r}]
+    for flag, example in zip(("input", "input2"), examples):
+        for index, tensor in enumerate(example):
+            np.save(f"{{flag}}_{{index}}.npy", tensor.numpy())
+        command.append(flag + "=" + ",".join(f"{{flag}}_{{index}}.npy" for index in range(len(example))))
+    subprocess.run(command, check=True, capture_output=True)
+    with open("model.ncnn.param") as param, open("model_ncnn.py") as script:
+        layers = param.read()
+        # Only the script that pnnx writes tells each blob's batch axis. 233 is none.
+        axes = dict(re.findall(r"(\w+)\.numpy\((?:\), )?batch_index=(\d+)", script.read()))
+    print(layers)
+
+    net = ncnn.Net()
+    for name, value in {options!r}.items():
+        setattr(net.opt, name, value)
+    if net.load_param("model.ncnn.param") or net.load_model("model.ncnn.bin"):
+        raise RuntimeError("ncnn cannot load the model")
+    # An embedding takes int32, and every other layer float32.
+    integers = np.int32 if "\nEmbed " in layers else np.float32
+    arrays = [np.ascontiguousarray(x.numpy(), np.float32 if x.is_floating_point() else integers) for x in inputs]
+    results = []
+    with net.create_extractor() as extractor:
+        for index, (blob, array) in enumerate(zip(net.input_names(), arrays)):
+            extractor.input(blob, ncnn.Mat(array, batch_index=int(axes.get(f"in{{index}}", 233))).clone())
+        for blob in {outputs!r}:
+            code, mat = extractor.extract(blob)
+            if code:
+                raise RuntimeError(f"ncnn cannot compute {{blob}}")
+            axis = int(axes.get(blob, 233))
+            results.append(np.array(mat.numpy(batch_index=0 if axis == 233 and mat.n > 1 else axis)))
+    return results
+"""
+
 
 class NcnnOptions(Spec):
     options: dict[str, bool | int] = Field(default_factory=dict)
@@ -62,8 +104,7 @@ class Ncnn(Backend[NcnnOptions]):
     def convert(self, program: Program, directory: Path) -> Path:
         from equiv.backends.ncnn import pnnx
 
-        arguments = [f"fp16={int(self.precision == 'float16')}", *self.options.pnnx_args]
-        return pnnx.convert(program, directory, self.options.pnnx, arguments)
+        return pnnx.convert(program, directory, self.options.pnnx, self._pnnx_arguments())
 
     def load(self, artifact: Path, signature: Signature) -> Session:
         from equiv.sessions.ncnn.session import NcnnSession
@@ -88,12 +129,23 @@ class Ncnn(Backend[NcnnOptions]):
         }
         return PortableSession("equiv.sessions.ncnn.session", settings, files, sources)
 
+    def bug_script(self, signature: Signature) -> str:
+        return BUG_SCRIPT.format(
+            binary=repr(str(self.options.pnnx)) if self.options.pnnx else "pnnx.EXEC_PATH",
+            arguments=self._pnnx_arguments(),
+            options=self._net_options(),
+            outputs=[f"out{index}" for index in range(len(signature.outputs))],
+        )
+
     def is_quantized(self, artifact: Path) -> bool:
         rows = artifact.with_suffix(".param").read_text(encoding="utf-8", errors="replace")
         return bool(QUANTIZED_LAYER.search(rows))
 
     def has_float32_parts(self, artifact: Path) -> bool:
         return False  # Its precision is an option of the runtime, and holds for every layer.
+
+    def _pnnx_arguments(self) -> list[str]:
+        return [f"fp16={int(self.precision == 'float16')}", *self.options.pnnx_args]
 
     def _net_options(self) -> dict[str, bool | int]:
         half, brain = self.precision == "float16", self.precision == "bfloat16"

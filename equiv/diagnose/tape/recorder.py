@@ -131,7 +131,9 @@ class Recorder(Trace):
         if is_idle and not written:  # Such as `dim()`, or `contiguous()` on a tensor that is.
             return result
 
-        names = (node.id for part in filter(None, (code, assigned)) for node in ast.walk(part) if type(node) is ast.Name)
+        names = (
+            node.id for part in filter(None, (code, assigned)) for node in ast.walk(part) if type(node) is ast.Name
+        )
         reads = tuple(dict.fromkeys(value for value in names if value in self.tape.shapes))
         is_variable = not self.tape.variables.isdisjoint(reads)
         results: list[str] = []
@@ -140,10 +142,7 @@ class Recorder(Trace):
             results.append(self._define(tensor, self._new_name(origin), is_variable))
             return results[-1]
 
-        if assigned:
-            statements = [_assign(code, assigned)]
-        else:
-            statements = [_assign(_target(result, define), code)]
+        statements = [_assign(code, assigned) if assigned else _assign(_target(result, define), code)]
         for before, tensor in written.items():
             if not any(tensor is other for other in returned):
                 statements.append(_assign(ast.Name(define(tensor)), ast.Name(before)))
@@ -164,7 +163,9 @@ class Recorder(Trace):
         writer = next((op for op in reversed(self.tape.operations) if reads[-1] in op.results), None)
         origin = writer.origin if writer else self._origin("view")
         changed = self._define(tensor, self._new_name(origin), not self.tape.variables.isdisjoint(reads))
-        self.tape.operations.append(Operation(origin, (_assign(ast.Name(changed), ast.Name(value)),), reads, (changed,)))
+        self.tape.operations.append(
+            Operation(origin, (_assign(ast.Name(changed), ast.Name(value)),), reads, (changed,))
+        )
         return changed
 
     def _define(self, tensor: Tensor, name: str, is_variable: bool) -> str:

@@ -98,6 +98,14 @@ class Tape:
         """The operations that compute these values from the known ones."""
         return ancestors(self.operations, values, known)
 
+    def following(self, values: Iterable[str]) -> set[str]:
+        """These values, and all that are computed from them."""
+        found = set(values)
+        for operation in self.operations:
+            if not found.isdisjoint(operation.reads):
+                found.update(operation.results)
+        return found
+
 
 def ancestors(operations: Sequence[Operation], values: Iterable[str], known: Collection[str] = ()) -> list[Operation]:
     """Those of the operations that go into these values, in their order."""

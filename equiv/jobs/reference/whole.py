@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +19,12 @@ from equiv.stream.inputs import Inputs
 from equiv.stream.recording import RecordedSchedule
 from equiv.stream.schedule import Window
 from equiv.workers import begin
+
+if TYPE_CHECKING:
+    from equiv.reference.flat import FlatModule
+
+WHOLE = " (whole)"
+"""Follows an output's name where it is held against the whole call."""
 
 
 def compare_whole(context: WorkerContext, stream: RecordedSchedule) -> ComparisonResult:
@@ -57,31 +64,43 @@ def compare_whole(context: WorkerContext, stream: RecordedSchedule) -> Compariso
             offsets = {name: offsets[name] + cut[name].shape[axis] for name, axis in axes.items()}
             comparison.add(replace(step, expected=step.expected | cut), step.expected)
         outcome += replace(ComparisonResult.of(comparison), warnings=())
-    return replace(outcome, tensors=tuple(replace(tensor, name=f"{tensor.name} (whole)") for tensor in outcome.tensors))
+    return replace(outcome, tensors=tuple(replace(tensor, name=tensor.name + WHOLE) for tensor in outcome.tensors))
 
 
-def _call(context: WorkerContext, spec: WholeCall, stream: RecordedSchedule, names: tuple[str, ...]) -> Arrays:
+def whole_call(context: WorkerContext, stream: RecordedSchedule) -> tuple["FlatModule", Arrays]:
+    """What is called on the whole signal, and its arguments in their order."""
     from equiv.reference.building import located
     from equiv.reference.flat import Calling, FlatModule
-    from equiv.reference.runner import call
 
     case, reference = context.case, context.reference
+    assert case.whole
     inputs = Inputs(case, stream.schedule)
     with located(case, ("whole",)):
         inputs.pin(stream.recording.feeds())
     (last,) = deque(inputs.windows(), 1)
     window = Window(0, 0, last.offset + last.chunk, last.left, last.right, last.end)
-    if spec.method:
+    if case.whole.method:
         window = Window(0, 0, last.valid.stop, 0, 0, last.end)
     arguments = next(stream.recording.feeds()) | _along_the_signal(case, inputs, window, stream)
     reference.reset()
-    if not spec.method:
-        return reference(arguments)
+    if not case.whole.method:
+        return reference.module, {name: arguments[name] for name in reference.module.arguments}
+    calling = Calling(tuple(case.inputs), case.constants, (), members=case.members)
     with located(case, ("whole", "method")):
-        module = FlatModule(
-            reference.module.model, spec.method, Calling(tuple(case.inputs), case.constants, (), members=case.members)
-        )
-        results = call(module, (arguments[name] for name in reference.inputs))
+        module = FlatModule(reference.module.model, case.whole.method, calling)
+    return module, {name: arguments[name] for name in reference.inputs}
+
+
+def _call(context: WorkerContext, spec: WholeCall, stream: RecordedSchedule, names: tuple[str, ...]) -> Arrays:
+    from equiv.reference.building import located
+    from equiv.reference.runner import call
+
+    case = context.case
+    module, arguments = whole_call(context, stream)
+    if not spec.method:
+        return context.reference(arguments)
+    with located(case, ("whole", "method")):
+        results = call(module, arguments.values())
     if len(results) < len(names):
         problem = f"it returns {len(results)} tensor(s) for {', '.join(names)}; name them in order under 'outputs'"
         raise case.mistake(("whole", "method"), problem)

@@ -69,7 +69,9 @@ def _results(paired: PairedRunner, feeds: Iterable[Arrays]) -> Iterator[Arrays]:
     except (StageError, CaseError):
         raise
     except Exception as error:
-        raise EquivError(f"at step {number}: {describe(error)}") from error
+        failure = StageError("run", f"at step {number}: {describe(error)}")
+        failure.step = number
+        raise failure from error
 
 
 def _lost_state(target: Target, state: Collection[str], step: Step, results: Arrays) -> str | None:

@@ -56,8 +56,8 @@ def converter_messages() -> Iterator[None]:
         except Exception as error:
             # Only the log says which operator or pass it was at.
             places = [record.getMessage().strip() for record in records if record.levelno >= logging.ERROR]
-            lines = [*places, f"{type(error).__name__}: {error}"]
-            raise EquivError("\n".join(["coremltools cannot convert the model.", *lines])) from error
+            lines = [f"coremltools cannot convert the model. {type(error).__name__}: {str(error).strip()}", *places]
+            raise EquivError("\n".join(lines)) from error
     messages = [record.getMessage() for record in records] + [str(warning.message) for warning in caught or ()]
     for message in dict.fromkeys(messages):
         if not any(phrase in message for phrase in ROUTINE):

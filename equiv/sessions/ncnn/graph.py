@@ -15,6 +15,7 @@ MOVERS = {"Concat", "Crop", "ExpandDims", "Flatten", "Noop", "Permute", "Reshape
 @dataclass(frozen=True)
 class Layer:
     kind: str
+    name: str
     bottoms: list[str]
     tops: list[str]
 
@@ -24,8 +25,8 @@ def read_layers(param: Path) -> list[Layer]:
     if rows[:1] != [[MAGIC]]:
         raise EquivError(f"{param.name} is not an ncnn .param file in text form")
     layers = []
-    for kind, _, bottoms, tops, *rest in rows[2:]:
-        layers.append(Layer(kind, rest[: int(bottoms)], rest[int(bottoms) : int(bottoms) + int(tops)]))
+    for kind, name, bottoms, tops, *rest in rows[2:]:
+        layers.append(Layer(kind, name, rest[: int(bottoms)], rest[int(bottoms) : int(bottoms) + int(tops)]))
     return layers
 
 

@@ -30,6 +30,8 @@ class NcnnSession(Session):
         param = artifact.with_suffix(".param")
         layers = graph.read_layers(param)
         self._net = _load(param, layers, settings, register)
+        self._param = param
+        self._layers = layers
         self._integers = graph.integer_blobs(layers)
         self._ports = {port.name: port for port in signature.outputs}
         self._in = _pair(signature.inputs, graph.input_blobs(layers))
@@ -55,19 +57,12 @@ class NcnnSession(Session):
     def run(self, feed: Arrays) -> Arrays:
         # A reused extractor would return the previous step's results.
         with self._net.create_extractor() as extractor:
-            for name, blob in self._in.items():
-                values = np.ascontiguousarray(feed[name])  # A Mat borrows this memory and ignores its strides.
-                if not values.size:
-                    raise EquivError(f"ncnn cannot hold a tensor of length 0, such as '{name}'; start it with a row")
-                if values.ndim > 4 + (self._in_axes[name] != NO_BATCH):
-                    raise EquivError(f"'{name}' has {values.ndim} axes, and ncnn holds 4 and a batch axis")
-                if code := extractor.input(blob, ncnn.Mat(values, batch_index=self._in_axes[name]).clone()):
-                    raise EquivError(f"ncnn refused the input '{name}' with code {code}")
+            self._put(extractor, feed)
             results = {}
             for name, blob in self._out.items():
                 code, mat = extractor.extract(blob)
                 if code or mat.empty():
-                    raise EquivError(f"ncnn could not compute '{name}' (code {code})")
+                    raise EquivError(f"ncnn could not compute '{name}' (code {code}){self._failing_layer(feed)}")
                 results[name] = self._read(name, mat)
         return results
 
@@ -79,6 +74,32 @@ class NcnnSession(Session):
         if options.use_fp16_storage and ncnn.cpu_support_arm_asimdhp():  # Other CPUs only round some weights.
             computed_in = "float16" if options.use_fp16_arithmetic else MIXED
         return Execution(computed_in, "CPU", "arm" if is_arm() else "ieee")
+
+    def _put(self, extractor: Any, feed: Arrays) -> None:
+        for name, blob in self._in.items():
+            values = np.ascontiguousarray(feed[name])  # A Mat borrows this memory and ignores its strides.
+            if not values.size:
+                raise EquivError(f"ncnn cannot hold a tensor of length 0, such as '{name}'; start it with a row")
+            if values.ndim > 4 + (self._in_axes[name] != NO_BATCH):
+                raise EquivError(f"'{name}' has {values.ndim} axes, and ncnn holds 4 and a batch axis")
+            if code := extractor.input(blob, ncnn.Mat(values, batch_index=self._in_axes[name]).clone()):
+                raise EquivError(f"ncnn refused the input '{name}' with code {code}")
+
+    def _failing_layer(self, feed: Arrays) -> str:
+        """ncnn does not say, so this runs the layers again, one at a time."""
+        shapes: dict[str, list[int]] = {}
+        with self._net.create_extractor() as extractor:
+            extractor.set_light_mode(False)  # It would free each blob once that has been read.
+            self._put(extractor, feed)
+            for number, layer in enumerate(self._layers, 1):
+                for blob in layer.tops:
+                    code, mat = extractor.extract(blob)
+                    if code or mat.empty():
+                        given = " and ".join(str(shapes.get(bottom, "?")) for bottom in layer.bottoms) or "nothing"
+                        place = f"layer {number} of {len(self._layers)} in {self._param.name}"
+                        return f": {layer.kind} '{layer.name}', {place}, gives nothing from {given}"
+                    shapes[blob] = list(mat.numpy(batch_index=0 if mat.n > 1 else NO_BATCH).shape)
+        return ""
 
     def _read(self, name: str, mat: Any) -> Array:
         port, axis = self._ports.get(name), self._out_axes[name]

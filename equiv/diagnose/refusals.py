@@ -1,0 +1,120 @@
+"""Finding the calls that a converter or a runtime refuses."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from equiv.backends.named import NamedBackend
+from equiv.diagnose import jobs
+from equiv.diagnose.excerpts.narrowing import Fails, smallest
+from equiv.diagnose.excerpts.trials import Trial, Trials
+from equiv.diagnose.operators import MOST_LISTED, listed, place_of
+from equiv.diagnose.run import DiagnosisRun, OutOfTime
+from equiv.diagnose.tape.jobs import failing_tape
+from equiv.diagnose.tape.records import Operation, Tape
+from equiv.diagnose.taps import Line
+from equiv.records.errors import EquivError, StageError
+from equiv.records.results import Diagnosis
+from equiv.stream.recording import RecordedSchedule
+from equiv.usercode import first_line
+
+MOST_TRIED = 12
+"""Calls that are converted alone because the error names them."""
+# Names and numbers that differ between a model and an excerpt of it, and what only a diagnosis says.
+INCIDENTAL = re.compile(r"'[^' :]*'(?! not implemented)|\w*\d\w*|\[.*?\]|diagnosis")
+
+
+def place_error(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedule, error: StageError) -> Diagnosis:
+    runner, root = run.runner, run.runner.case.root
+    runner.with_reference(jobs.require_python, entry.target.model or runner.case.model)
+    try:
+        plan = runner.plan(entry).plan
+    except StageError:  # The model fails in PyTorch already, and the message has its frames.
+        return Diagnosis()
+    where = jobs.FailingSteps(plan, stream, range(error.step, error.step + 1))
+    tape = runner.with_model(failing_tape, entry, where)
+    if error.raised_at:
+        return _raised_at(Line(*error.raised_at), tape, root)
+    found = _refused(Trials(run, entry, where, tape, compares=False), error)
+    if not found:
+        raise EquivError("converted apart from the model, its calls do not fail in this way")
+    return _diagnosis(found, root)
+
+
+def _raised_at(line: Line, tape: Tape, root: Path) -> Diagnosis:
+    """What exporters refuse as they run a model is mostly a value that Python takes from a tensor."""
+    origins = [escape.origin for escape in tape.escapes if not escape.is_size]
+    origins += [operation.origin for operation in reversed(tape.operations)]
+    notes = ["The converter raised the error at this line."]
+    if origin := next((origin for origin in origins if origin.line == line), None):
+        return origin.diagnosis(root, notes, confirmed=True)
+    return Diagnosis()
+
+
+def _refused(trials: Trials, error: StageError) -> list[Trial]:
+    """Smallest excerpts that fail as the model did: one for each line that does."""
+    said = _words(error.message)
+
+    def fails(trial: Trial) -> bool:
+        return trial.error is not None and _words(trial.error.message.partition("\n")[0]) <= said
+
+    tape = trials.tape
+    operations = [op for op in tape.leading_to(tape.results) if not tape.variables.isdisjoint(op.results)]
+    named = [op for op in operations if op.origin.operator.rpartition(".")[2].strip("_").lower() in said]
+    found = _alone(trials, named, fails)
+    try:
+        # An error may name operators in the converter's own terms. What is left shows whether any were missed.
+        while len(found) < MOST_LISTED and (rest := _without(operations, found)) and _says_more(error, found):
+            trials.sample(rest)
+            if not fails(trials.attempt(rest)):
+                break
+            found.append(smallest(trials, rest, fails))
+            operator = found[-1].excerpt.operations[-1].origin.operator
+            found += _alone(trials, [op for op in _without(rest, found) if op.origin.operator == operator], fails)
+    except OutOfTime:
+        if not found:
+            raise
+    return found
+
+
+def _alone(trials: Trials, operations: Sequence[Operation], fails: Fails) -> list[Trial]:
+    """Those that fail by themselves. Each operator gets its turn before any gets a second."""
+    by_line = {(op.origin.operator, op.origin.line): op for op in reversed(operations)}
+    distinct = [op for op in operations if op in by_line.values()]
+    operators = [op.origin.operator for op in distinct]
+    turns = {op: operators[:index].count(op.origin.operator) for index, op in enumerate(distinct)}
+    chosen = sorted(distinct, key=turns.__getitem__)[:MOST_TRIED]
+    trials.sample(chosen)
+    return [trial for op in distinct if op in chosen and fails(trial := trials.attempt([op]))]
+
+
+def _without(operations: Sequence[Operation], found: Sequence[Trial]) -> list[Operation]:
+    """A line that runs in every block is found once."""
+    origins = [trial.excerpt.operations[-1].origin for trial in found]
+    places = {(origin.operator, origin.line) for origin in origins}
+    return [op for op in operations if (op.origin.operator, op.origin.line) not in places]
+
+
+def _says_more(error: StageError, found: Sequence[Trial]) -> bool:
+    """Whether the model's error names anything that those of the excerpts do not."""
+    covered = _words(" ".join(trial.error.message for trial in found if trial.error))
+    return not found or not _words(error.message.partition("\n")[0]) <= covered | _words("at step")
+
+
+def _words(text: str) -> set[str]:
+    """Whole names, such as "masked_fill", and their parts."""
+    names = re.findall(r"[a-z_]+", INCIDENTAL.sub(" ", text).lower())
+    return {word for name in names for word in (name.strip("_"), *name.split("_")) if word}
+
+
+def _diagnosis(found: Sequence[Trial], root: Path) -> Diagnosis:
+    first, *others = found
+    assert first.error
+    count = len(first.excerpt.operations)
+    subject = "this call fails" if count == 1 else f"these {count} calls fail"
+    notes = [f"Converted alone, {subject} in the same way: {first_line(first.error)}."]
+    notes += [f"They are: {listed(first, root)}."] if count > 1 else []
+    for trial in others:
+        line = trial.excerpt.operations[-1].origin.line
+        notes.append(f"So does {listed(trial, root)}" + (f": `{line.text()}`" if line else "."))
+    return place_of(first, root, notes, is_shown=True)
