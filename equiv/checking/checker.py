@@ -21,9 +21,12 @@ from equiv.records.results import Diagnosis, Result
 from equiv.runner import CaseRunner
 from equiv.runner.workers import runtime_imports
 
-MOVED = "the reference moved: PyTorch no longer matches the golden, so see the `torch` item first"
+MOVED = (
+    "not run: the reference (the original model) no longer gives the outputs stored in its golden. "
+    "See the `torch` item first."
+)
 # It names no file, and no failure repeats it, so that a run's summary says it once.
-OLDER_FORMAT = "the golden has an older format and judges as it did; `--equiv-update` would sharpen its noise floors."
+OLDER_FORMAT = "the golden has an older format. It still works, and `--equiv-update` would tighten its tolerances."
 
 
 @dataclass
@@ -109,7 +112,7 @@ class Checker:
             return verdicts.judged(result, outcome, "the reference")
         result = verdicts.judged(result, outcome, "the golden")
         if run.has_moved:
-            return self._with_update_command(result, "If the change is meant, write the golden again")
+            return self._with_update_command(result, "If you meant to change the model, update the golden")
         return result
 
     def _with_update_command(self, result: Result, lead: str) -> Result:
@@ -121,7 +124,7 @@ class Checker:
         from equiv.explore import search  # Hypothesis is slow to import.
 
         if entry.is_reference:
-            raise CaseError("the search holds a backend against the reference, so it needs one other than `torch`")
+            raise CaseError("'explore' compares a converted model with the original; name a backend other than `torch`")
         case, converted = self.runner.case, self.runner.convert(entry)
         check_tensor_names(case, entry, self.runner.streams()[0].recording)
         found = search(self.runner, entry, converted, self.examples, self.search_seed, self.reproducers)

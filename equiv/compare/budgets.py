@@ -66,7 +66,7 @@ class BudgetRule(Rule):
             return ""
         return (
             f"a decision differs that the reference made by {self._widest_excused:.3g}, and the {self._precision} "
-            "noise floor is too wide to tell that from a tie. State `tie`, the margin within which one may differ."
+            "rounding error is too large to tell that from a tie. State `tie`, the margin within which one may differ."
         )
 
     def warnings(self, name: str) -> list[str]:

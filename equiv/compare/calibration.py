@@ -57,7 +57,7 @@ class Calibration:
     @classmethod
     def unpack(cls, packed: Array | None) -> Self:
         if packed is None:
-            return cls(NoFloor("it has no noise floor"))
+            return cls(NoFloor("it has no calibrated tolerance"))
         data = packed.tobytes()
         if not data.startswith(_IN_SECTIONS):
             return cls(unpack(data))

@@ -30,7 +30,7 @@ class DeadSlices:
         listed = ", ".join(map(str, self.indices[:MOST_LISTED]))
         more = f" and {len(self.indices) - MOST_LISTED} more" if len(self.indices) > MOST_LISTED else ""
         return (
-            f"along axis {self.axis}, index {listed}{more} is lost wholly: it is always {self.value:.3g}, "
+            f"along axis {self.axis}, index {listed}{more} is stuck at {self.value:.3g}, "
             f"where the reference varies by up to {self.span:.3g}"
         )
 

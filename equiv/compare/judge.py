@@ -153,7 +153,7 @@ class Judge:
         if self._unseen and self._calibrated:
             found.append(
                 f"calibration cannot see the arithmetic of {self._unseen} inside the model, "
-                "so its noise floors hold a rough allowance for that part."
+                "so the calibrated tolerances make only a rough allowance for that part."
             )
         if self._dead and (dead := self._dead.worst()):
             remedy = f" To hold each slice to the budget, add `each: {dead.axis}`."
@@ -239,8 +239,8 @@ class Judge:
             return lost.message
         if self._unseen and self._used <= UNSEEN_FACTOR:
             return (
-                f"'{self._name}' cannot be judged: at step {step} it is a little over its noise floor, "
-                f"which holds only a rough allowance for {self._unseen}. {STATE_A_TOLERANCE}"
+                f"'{self._name}' cannot be judged: at step {step} it is a little over its calibrated tolerance, "
+                f"which makes only a rough allowance for {self._unseen}. {STATE_A_TOLERANCE}"
             )
         return ""
 

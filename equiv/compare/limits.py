@@ -140,7 +140,7 @@ class NoFloor:
 
 
 Limit = Stated | Floor
-UNREADABLE = NoFloor("its stored noise floor cannot be read")
+UNREADABLE = NoFloor("its stored tolerance cannot be read")
 
 
 def unpack(packed: Array | bytes) -> Floor | NoFloor:

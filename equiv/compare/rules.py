@@ -18,7 +18,7 @@ from equiv.records.tolerance import Tolerance
 
 COARSE = 0.1
 """A resolution worse than this means little."""
-STATE_A_TOLERANCE = "State a `tolerance` for it, with `atol` and `rtol` or a budget."
+STATE_A_TOLERANCE = "State a `tolerance` for it, such as {atol: 1e-3, rtol: 1e-2} or {snr: 30}."
 SHAPE_VARIES = "its shape depends on the data and on rounding"
 FIX_THE_SHAPE = (
     "Shapes must be equal whatever the tolerance, so compare it before it is cut to that shape, "

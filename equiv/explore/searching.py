@@ -118,7 +118,7 @@ def _settle(
     """The failure to report, and what to say of it."""
     attempt = partial(example_runner.attempt, thorough=True)
     failure, finished = shrink(first, attempt, min(SHRINK_SECONDS, runner.settings.timeout))
-    lead = "Shrunk, it is" if finished else "Shrinking stopped at its limit, with"
+    lead = "The simplest failing stream found is" if finished else "Simplifying it stopped at a limit, with"
     remark = f"{lead} {failure.example.describe()}."
     if failure.seconds < runner.settings.timeout:
         runner.retire_runtime()
@@ -165,7 +165,7 @@ class _Tally:
             detail = next(obstacle.detail for obstacle in self._discards if obstacle.reason == reasons[0][0])
             raise StageError(
                 "reference",
-                f"the search could judge only {self._judged} of {tried} examples. It discarded {discards}. "
+                f"only {self._judged} of {tried} generated examples could be judged. Discarded: {discards}. "
                 f"Give the inputs a 'range', narrow the 'explore' limits, or state a 'tolerance'.\n{detail}".strip(),
             )
         summary = f"{self._judged} of {tried} examples passed (seed {seed})"

@@ -35,7 +35,7 @@ class Golden:
     def __init__(self, path: Path, shown_as: str) -> None:
         self.shown_as = shown_as
         if not path.is_file():
-            raise GoldenNeedsUpdate.because(shown_as, "is missing")
+            raise GoldenNeedsUpdate.because(shown_as, "is missing", "it stores the outputs to compare with")
         try:
             refuse_lfs_pointer(path)
             self._container = Container(path)

@@ -14,16 +14,16 @@ _LISTS = {
     "require": "fail where this backend is unavailable or has no item (repeatable)",
 }
 _SWITCHES = {
-    "no-cache": "convert afresh",
+    "no-cache": "convert every model again, even if it is in the cache",
     "no-diagnosis": "do not look for the cause of a mismatch",
 }
 _VALUES = {
-    "explore": ("N", "", "search every case with N examples"),
-    "seed": ("N", "", "vary the search"),
+    "explore": ("N", "", "also try N generated input streams on every case, such as silence and other chunk sizes"),
+    "seed": ("N", "", "seed of those generated streams"),
     "timeout": ("SECONDS", "600", "limit for one conversion or one run"),
     "jobs": ("N", "", "convert this many models at once (default: one for each core, up to 8)"),
     "cache-size": ("GIB", "4", "limit for the cache of converted models"),
-    "golden": ("DIR", "golden", "folder of goldens"),
+    "golden": ("DIR", "golden", "folder of the goldens, which store each model's expected outputs"),
     "report": ("DIR", "reports", "folder for results and reports"),
 }
 
@@ -35,7 +35,8 @@ def _key(name: str) -> str:
 def add(parser: pytest.Parser) -> None:
     group = parser.getgroup("equiv", "equivalence of converted models")
     # This one has no ini key: a project that always updated its goldens would check nothing against them.
-    group.addoption("--equiv-update", action="store_true", help="write goldens, then check as usual")
+    update = "store each model's present outputs as its goldens, then check as usual"
+    group.addoption("--equiv-update", action="store_true", help=update)
     for name, text in _LISTS.items():
         group.addoption(f"--equiv-{name}", action="append", metavar="NAME", help=text)
         parser.addini(_key(name), text, "args")

@@ -25,7 +25,7 @@ class Quality(NamedTuple):
 
     def __str__(self) -> str:
         figure = "no error" if self.snr == math.inf else f"{self.snr:.1f} dB"
-        return figure if self.has_no_dead_part else f"{figure} and a dead part"
+        return figure if self.has_no_dead_part else f"{figure} and a part stuck at one value"
 
 
 def stated_tolerances(case: Case, entry: NamedBackend, recording: Recording) -> dict[str, Tolerance]:

@@ -26,6 +26,10 @@ RUINED_DB = 12.0
 GROWTH_DB = 3.0
 LOSSLESS_DB = 90.0
 MOST_LISTED = 12
+NEEDS_A_BUDGET = (
+    "This model is quantised, so it loses more than float rounding does. "
+    "It needs a budget: a `tolerance` that states the loss you accept."
+)
 
 
 def is_quantization_loss(runner: CaseRunner, entry: NamedBackend, outcome: ComparisonResult) -> bool:
@@ -60,8 +64,7 @@ def describe_loss(runner: CaseRunner, entry: NamedBackend, stream: RecordedSched
     measured = _measure(runner, entry, stream)
     failing = {tensor.name for tensor in outcome.failing}
     lossy = [tensor for tensor in measured if tensor.name in failing]
-    lead = "This model is quantised"
-    lines = [f"{lead}, and no noise floor admits that: it needs a budget." if unbudgeted else f"{lead}."]
+    lines = [NEEDS_A_BUDGET if unbudgeted else "This model is quantised."]
     lines += [f"  {tensor.name}: {_figures(tensor)}" for tensor in lossy[:MOST_LISTED]]
     if len(lossy) > MOST_LISTED:
         lines.append(f"  and {len(lossy) - MOST_LISTED} more")
@@ -133,12 +136,12 @@ def _suggestion(
     for tensor in tensors:
         if tensor.snr is not None and tensor.name not in stated:
             if tensor.dead_part:
-                return f"It is ruined, so no budget is suggested: part of '{tensor.name}' is dead."
+                return f"The loss is too great for a budget: part of '{tensor.name}' is stuck at one value."
             if tensor.name in unbudgeted or tensor.snr < LOSSLESS_DB:
                 worst[tensor.name] = min(tensor.snr, worst.get(tensor.name, LOSSLESS_DB))
     name = min(worst, key=worst.__getitem__)
     if worst[name] < RUINED_DB:
-        return f"It is ruined, so no budget is suggested: on some step '{name}' has only {worst[name]:.1f} dB."
+        return f"The loss is too great for a budget: on some step '{name}' has only {worst[name]:.1f} dB."
     block = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in entry.target.tolerance.items()}
     block |= {name: {"snr": math.floor(snr - MARGIN_DB)} for name, snr in worst.items()}
     return "\n".join(

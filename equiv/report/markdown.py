@@ -11,7 +11,7 @@ from typing import NamedTuple
 from equiv.records.results import Result, Run
 from equiv.report import terminal
 from equiv.report.history import changes
-from equiv.report.overview import SEES, Matrix, cell_text, headline, remarks, urgency
+from equiv.report.overview import Matrix, cell_text, headline, legend, remarks, urgency
 from equiv.report.wording import TIMES, item_id, one_line, printable, shorten
 
 MAX_BYTES = 60_000
@@ -69,7 +69,7 @@ def _sections(run: Run, baseline: Run | None) -> Iterator[Section]:
             f"- {_code(name(change.result))}: {escape(change.before)} → {escape(change.after)}" for change in found
         ]
         yield Section(f"### {kind}\n", lines)
-    yield _matrix(matrix)
+    yield _matrix(matrix, legend(run.results, TIMES))
     failures = sorted((result for result in run.results if result.failed), key=urgency)
     yield Section("### Failures\n", [_failure(name(result), result) for result in failures])
     for heading, said in remarks(run).items():
@@ -77,10 +77,10 @@ def _sections(run: Run, baseline: Run | None) -> Iterator[Section]:
     yield Section("### Unused goldens\n", [f"- {_code(path)}" for path in run.unused_goldens])
 
 
-def _matrix(matrix: Matrix) -> Section:
+def _matrix(matrix: Matrix, key: Sequence[str]) -> Section:
     """One column a backend. Its cells stand for the worst schedule on the worst platform that ran it."""
     backends = list(dict.fromkeys(column.backend for column in matrix.columns))
-    note = f"A cell shows its worst item; a number is the worst error as a multiple of its limit; {SEES}."
+    note = "; ".join(["A cell shows its worst item", *key]) + "."
     if len(backends) > MAX_COLUMNS:
         note += f" {len(backends) - MAX_COLUMNS:,} more backends are in the HTML report."
         backends = backends[:MAX_COLUMNS]

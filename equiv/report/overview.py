@@ -13,7 +13,6 @@ VERDICTS: tuple[Verdict, ...] = ("mismatch", "error", "xfail", "skipped", "pass"
 """The most pressing first."""
 
 UPDATES = "Goldens updated"
-SEES = "'sees' is the least relative error that would fail in the least sharply judged tensor"
 
 Key = TypeVar("Key")
 
@@ -99,6 +98,19 @@ def cell_text(cell: Sequence[Result], times: str = "x") -> str:
     if alike < len(cell):
         words.append(f"({alike}/{len(cell)})")
     return " ".join(filter(None, words))
+
+
+def legend(results: Sequence[Result], times: str = "x") -> list[str]:
+    """What the figures in the cells mean, of those that these results have."""
+    lines = []
+    if any(amount(result) for result in results):
+        lines.append(f"N{times} is the worst error of any step, as a multiple of its limit: above 1{times} fails")
+    if weakest_resolution(result for result in results if result.passed) is not None:
+        lines.append("'sees E' means that a relative error of E throughout a tensor would have failed")
+    cells = group(results, lambda result: (result.case, result.backend)).values()
+    if any(len(tally(cell)) > 1 for cell in cells):
+        lines.append("1/2 means that 1 of the cell's 2 items has that verdict")
+    return lines
 
 
 def tally(results: Iterable[Result]) -> dict[Verdict, int]:

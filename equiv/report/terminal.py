@@ -5,7 +5,7 @@ from textwrap import fill, indent
 
 from equiv.records.results import Result, Run
 from equiv.report.history import changes
-from equiv.report.overview import SEES, UPDATES, Matrix, cell_text, group, headline, remarks
+from equiv.report.overview import UPDATES, Matrix, cell_text, group, headline, legend, remarks
 from equiv.report.wording import FAILURE_COLUMNS, budgets, failure_rows, findings, item_id, one_line, printable, ran_on
 
 PARTIAL = "The run is partial: it stopped before every item had a result."
@@ -64,7 +64,7 @@ def _matrices(results: Sequence[Result]) -> str:
     else:
         platforms = group(results, lambda result: result.platform)
         tables = [f"{one_line(name)}:\n{_matrix(Matrix.of(platforms[name]))}" for name in matrix.platforms]
-    return "\n\n".join(tables) + f"\n(a number is the worst error as a multiple of its limit)\n({SEES})"
+    return "\n\n".join(tables) + "".join(f"\n({line})" for line in legend(results))
 
 
 def _matrix(matrix: Matrix) -> str:

@@ -124,7 +124,7 @@ def test_a_mistake_is_explained_and_nothing_is_written(capsys, arguments, compla
 
 def test_a_case_that_does_not_pass_is_not_called_working(capsys):
     assert main(["init", "net.py:OnlyNaN"]) == 1
-    assert "needs your hand" in capsys.readouterr().err
+    assert "does not pass until you edit it" in capsys.readouterr().err
 
 
 def test_from_a_model_to_a_green_run(pytester):

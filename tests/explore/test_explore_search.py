@@ -45,12 +45,16 @@ def test_a_late_fault_is_shrunk_to_the_first_step_that_shows_it():
     limits = {"chunk": [1, 8], "steps": 20, "examples": 30}
     result = search("Counter", "LateFault", state={"count": {"shape": [1]}}, explore=limits)
     assert (result.verdict, result.steps) == ("mismatch", 12)
-    assert "Shrunk, it is 12 steps of 1 frame; 'x' is as the case gives it." in result.message
+    assert "The simplest failing stream found is 12 steps of 1 frame; 'x' is as the case gives it." in result.message
 
 
 def test_a_declared_range_keeps_the_search_from_a_fault_outside_it():
     result = search("Double", "LoudFault", inputs={"x": {"shape": [4], "range": [-20, 20]}}, examples=30)
-    assert (result.verdict, result.message, result.warnings) == ("pass", "30 of 30 examples passed (seed 0).", ())
+    assert (result.verdict, result.message, result.warnings) == (
+        "pass",
+        "30 of 30 examples passed (seed 0).",
+        (),
+    )
 
 
 def test_a_growing_cache_stops_at_the_exported_size():
@@ -73,7 +77,7 @@ def test_infinity_that_the_schedules_show_too_is_compared():
 def test_a_search_that_judges_next_to_nothing_is_an_error():
     result = search("Picky", schedules={"one": {"chunk": 4, "steps": 1}})
     assert (result.verdict, result.stage) == ("error", "reference")
-    assert "could judge only" in result.message
+    assert "generated examples could be judged" in result.message
     assert "not my input" in result.message
 
 
@@ -95,7 +99,7 @@ def test_a_hang_is_waited_for_once():
     result = search("Double", adapter="HangOnSilence", timeout=8)
     assert (result.verdict, result.stage) == ("error", "run")
     assert "timed out" in result.message
-    assert "Shrinking stopped at its limit, with 3 steps" in result.message
+    assert "Simplifying it stopped at a limit, with 3 steps" in result.message
 
 
 def test_a_failure_that_does_not_come_back_still_fails():

@@ -45,10 +45,10 @@ def test_an_edited_model_fails_torch_and_the_others_say_so(project, golden):
     project.edit("models.py", "return self.conv(seen),", "return self.conv(seen) * 1.001,")
     results = project.run()
     assert (results["torch[ragged]"]["verdict"], results["torch[ragged]"]["stage"]) == ("mismatch", "compare")
-    assert "the reference moved" in results["ncnn[ragged]"]["message"]
+    assert "no longer gives the outputs stored in its golden" in results["ncnn[ragged]"]["message"]
     assert project.outcome.parseoutcomes()["failed"] == 2
     assert project.verdicts("--equiv-update") == PASSING
-    assert "rewritten, as the reference moved: y by" in project.output
+    assert "rewritten, as the model's results changed: y by" in project.output
 
 
 @pytest.mark.parametrize(

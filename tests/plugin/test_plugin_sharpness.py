@@ -8,7 +8,7 @@ from equiv.golden import Golden
 from equiv.report import store
 
 RELEASED = Path(__file__).parents[1] / "released/project"
-SAID = "`--equiv-update` would sharpen"
+SAID = "`--equiv-update` would tighten"
 
 
 def test_a_golden_of_format_1_is_mentioned_once_and_sharpened_by_an_update(project):

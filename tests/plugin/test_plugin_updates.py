@@ -56,7 +56,7 @@ def test_a_loose_tolerance_does_not_keep_a_golden_that_moved(project, golden):
     project.edit("a.case.yaml", "outputs:", "tolerance: {y: {snr: 20}}, outputs:")
     update(project)
     project.edit("net.py", "= 1.0,", "= 1.001,")
-    assert "rewritten, as the reference moved: y by" in update(project)
+    assert "rewritten, as the model's results changed: y by" in update(project)
 
 
 def test_a_move_within_rounding_rewrites_only_if_a_stated_tolerance_would_see_it(project, golden):
@@ -75,7 +75,7 @@ def test_floors_that_are_wider_than_fresh_ones_do_not_stay(project, golden):
     update(project)
     project.edit("net.py", "2000.5", "0.0")
     results = project.run("--equiv-update")
-    assert "other noise floors for y" in results["torch[s]"]["golden_update"]
+    assert "other tolerances for y" in results["torch[s]"]["golden_update"]
     assert results["off[s]"]["verdict"] == "mismatch"
 
 
@@ -95,7 +95,7 @@ def test_it_says_whether_the_model_moved_together_with_the_case(project, golden,
     project.edit("net.py", "= 1.0,", f"= {gain},")
     said = update(project)
     assert "is outdated: the case's" in said
-    assert ("the reference moved too: y by" in said) == (gain != "1.0")
+    assert ("the model's results changed too: y by" in said) == (gain != "1.0")
 
 
 def test_a_git_lfs_pointer_is_never_overwritten(project, golden):

@@ -53,7 +53,7 @@ def test_it_says_whether_the_loss_grows():
 
 def test_a_ruined_model_gets_no_budget_but_its_layer_and_remedies_that_work():
     result = check(model("Stack", loud=400), INT8)
-    assert "It is ruined" in result.message
+    assert "too great for a budget" in result.message
     assert "tolerance:" not in result.message
     assert (result.diagnosis.cause, result.diagnosis.module) == ("quantization", "middle")
     per_channel, in_float = result.diagnosis.advice
@@ -128,9 +128,9 @@ def test_saturation_is_told_from_a_bad_model():
 @pytest.mark.parametrize(
     ("tolerance", "step", "verdict", "said"),
     [
-        ({"snr": 30}, 2.5, "mismatch", "along axis 0, index 2 is lost wholly"),
-        ({"snr": 30, "atol": 1.3}, 2.5, "pass", "along axis 0, index 2 is lost wholly"),
-        ({"threshold": -1}, 2.5, "pass", "along axis 0, index 2 is lost wholly"),
+        ({"snr": 30}, 2.5, "mismatch", "along axis 0, index 2 is stuck at"),
+        ({"snr": 30, "atol": 1.3}, 2.5, "pass", "along axis 0, index 2 is stuck at"),
+        ({"threshold": -1}, 2.5, "pass", "along axis 0, index 2 is stuck at"),
         ({"snr": 30}, 0.25, "pass", "snr"),
         ({"snr": 30, "each": 0}, 0.25, "mismatch", "dB at index 2 of axis 0, 30 dB required"),
         ({"cosine": 0.999, "each": 0}, 0.25, "mismatch", "at index 2 of axis 0"),

@@ -45,6 +45,16 @@ def test_rounding_hides_no_difference():
     assert multiple(1.0001) == "1.01x"
 
 
+def test_the_summary_explains_the_figures_that_it_shows_and_no_others():
+    def explained(*results):
+        return [line.split()[0] for line in terminal.summary(Run(results)).splitlines() if line.startswith("(")]
+
+    sharp = result(tensors=(replace(tensor(), resolution=1e-6),))
+    assert explained(result(verdict="error")) == []
+    assert explained(result()) == ["(Nx"]
+    assert explained(sharp, result(schedule="ragged", used=3)) == ["(Nx", "('sees", "(1/2"]
+
+
 def test_the_summary_puts_failures_first_and_says_what_was_not_checked():
     lines = words(terminal.summary(replace(mixed(), partial=True, problems=("ncnn had no item",))))
     assert lines[0] == "case torch ncnn onnxruntime coreml"

@@ -73,11 +73,8 @@ def run(options: Namespace) -> None:
         print(printable(f"Wrote {file}:\n\n{text}"), flush=True)
     _try_out(path)
     quoted = f'"{path}"' if os.name == "nt" else shlex.quote(str(path))
-    print(
-        printable(
-            f"The reference runs. See that the shapes are the ones you ship, then:\n  pytest {quoted} --equiv-update"
-        )
-    )
+    print("The model runs. See that the shapes are the ones you ship, then store its outputs and check the backends:")
+    print(printable(f"  pytest {quoted} --equiv-update"))
 
 
 def _study(outline: Case, hints: Hints) -> Findings:
@@ -92,7 +89,7 @@ def _try_out(path: Path) -> None:
     for schedule in case.schedules:
         result = equiv.check(case, "torch", schedule)
         if not result.passed:
-            raise EquivError(f"{path} is written, but needs your hand before it passes:\n{terminal.failure(result)}")
+            raise EquivError(f"{path} is written, but does not pass until you edit it:\n{terminal.failure(result)}")
         warnings |= dict.fromkeys(result.warnings)
     for warning in warnings:
         print(printable(f"warning: {warning}"))

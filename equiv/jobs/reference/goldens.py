@@ -118,7 +118,7 @@ def _outdated(golden: Golden, changed: str, detail: str = "") -> GoldenNeedsUpda
 
 def _what_else_changed(reference: Reference, header: Header) -> tuple[str, ...]:
     same = reference.weights_digest() == header.weights
-    remarks = ["The weights are the golden's." if same else "The weights are not bit for bit the golden's."]
+    remarks = [f"The weights are {'' if same else 'not bit for bit '}those that the golden was made with."]
     for package, now in versions(("torch",)).items():
         if now != (then := header.versions.get(package)):
             remarks.append(f"The golden was made with {package} {then}, and this is {now}.")

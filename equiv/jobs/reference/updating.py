@@ -70,17 +70,17 @@ def _write(context: WorkerContext, schedule: Schedule, path: Path, change: str) 
 def _why_a_fresh_one_differs(context: WorkerContext, kept: ReferenceRun) -> str:
     """Empty if it would not. Both run on the golden's feeds, since a host can blow up the last bits of its own."""
     if kept.has_moved:
-        return f"the reference moved: {_listed(kept.outcome.failing)}"
+        return f"the model's results changed: {_listed(kept.outcome.failing)}"
     if kept.is_of_older_format:
-        return "it had an older format, with blunter noise floors"
+        return "it had an older format, with looser tolerances"
     stored = kept.stream.recording
     now = Recording.write(context.new_path(), rerun(context, kept.stream.schedule, iter(stored)), stored.state)
     if moved := _moved_tensors(context.case, stored, now):
-        return f"the reference moved: {_listed(moved)}"
+        return f"the model's results changed: {_listed(moved)}"
     fresh = calibrated(context, now, context.case.precisions)
     others = tensors_with_other_floors(zip(stored, fresh, strict=True))
     fresh.path.unlink()
-    return f"calibration now finds other noise floors for {', '.join(others)}" if others else ""
+    return f"calibration now finds other tolerances for {', '.join(others)}" if others else ""
 
 
 def _moved_tensors(case: Case, stored: Recording, now: Recording) -> list[TensorResult]:
@@ -114,7 +114,7 @@ def _move_beside_the_case(context: WorkerContext, schedule: Schedule, golden: Go
     if not moved:
         return ""
     doubt = ", unless a constant input is the cause" if case.constants and "inputs" in changed else ""
-    return f"; and on its old inputs the reference moved too{doubt}: {_listed(moved)}"
+    return f"; and on its old inputs the model's results changed too{doubt}: {_listed(moved)}"
 
 
 def _on_old_feeds(context: WorkerContext, golden: Golden) -> Iterator[Step]:
