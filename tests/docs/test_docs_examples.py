@@ -1,3 +1,4 @@
+import dataclasses
 import os
 import re
 import shutil
@@ -9,10 +10,12 @@ from textwrap import indent
 import pytest
 
 from equiv.case.schema import CaseFile, Model, Schedule, Target, Tensor, WholeCall
+from equiv.records import results
 
 ROOT = Path(__file__).parents[2]
 PAGES = {page.relative_to(ROOT).as_posix(): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TOY = "docs/writing-a-backend.md"
+TUTORIAL = "docs/tutorial.md"
 
 
 def examples(page):
@@ -20,7 +23,7 @@ def examples(page):
     return dict(re.findall(r"^```\w+\n# (\S+\.(?:py|yaml|toml))\n(.*?)^```", text, re.M | re.S))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page != TOY])
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page) and page not in (TOY, TUTORIAL)])
 def test_a_pages_examples_pass(project, page):
     shutil.copytree(ROOT / "cases/models", project.path / "cases/models")
     for name, text in examples(page).items():
@@ -59,6 +62,17 @@ def test_every_key_is_documented(spec):
     text = PAGES["docs/backends.md" if spec is Target else "docs/case-files.md"].read_text(encoding="utf-8")
     keys = [field.alias or name for name, field in spec.model_fields.items()]
     assert [key for key in keys if not re.search(f"`{key}[`:]", text)] == []
+
+
+@pytest.mark.parametrize("record", [part for part in vars(results).values() if dataclasses.is_dataclass(part)])
+def test_every_result_field_is_documented(record):
+    text = PAGES["docs/reports.md"].read_text(encoding="utf-8")
+    assert [field.name for field in dataclasses.fields(record) if f"`{field.name}`" not in text] == []
+
+
+def test_every_flag_is_documented(pytester):
+    flags = set(re.findall(r"--equiv-[a-z-]*[a-z]", pytester.runpytest_inprocess("--help").stdout.str()))
+    assert flags == set(re.findall(r"--equiv-[a-z-]*[a-z]", PAGES["docs/running.md"].read_text(encoding="utf-8")))
 
 
 def test_from_a_float_case_to_a_shipped_int8_file(project):
