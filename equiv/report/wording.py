@@ -112,7 +112,8 @@ def budgets(tensor: TensorResult) -> str:
 
 def measured(budget: Budget) -> str:
     if budget.decisions is not None:
-        return f"{budget.key} differs in {budget.measured:,.0f} of {budget.decisions:,}"
+        excuse = " (near ties only)" if budget.measured and budget.used <= 1 else ""
+        return f"{budget.key} differs in {budget.measured:,.0f} of {budget.decisions:,}{excuse}"
     spellings = {"snr": "{:.1f} dB", "cosine": "{:.6f}", "outliers": "{:.2%}"}
     return f"{budget.key} {spellings.get(budget.key, '{:.3g}').format(budget.measured)}"
 

@@ -124,6 +124,8 @@ def test_a_quantised_pass_is_within_its_budgets(show):
     expect(page.locator(".strip .hatch, .strip .dots, .plot .over")).to_have_count(0)
     snr = next(budget for budget in item.tensors[0].budgets if budget.key == "snr")
     expect(page.locator(".budgets tr", has_text=f"snr {snr.measured:.1f} dB")).to_contain_text("snr 32")
+    expect(page.locator(".budgets tr", has_text="argmax differs")).to_contain_text("near ties only")
+    expect(page.locator(".panes")).not_to_contain_text("Blank steps")
     expect(page.locator(".facts")).to_contain_text("CPUExecutionProvider")
 
 
@@ -134,6 +136,7 @@ def test_a_wrong_shape_has_no_figures(show):
     for column in "Largest error", "Worst multiple", "SNR", "Resolution":
         expect(row.locator(f"[data-label='{column}']")).to_have_text("\N{EN DASH}")
     expect(page.locator(".plot")).to_have_count(0)
+    expect(page.locator(".panes")).to_contain_text("Blank steps were not run")
 
 
 def test_a_drift_crosses_at_its_first_bad_step_and_each_multiple_is_placed(show):

@@ -26,6 +26,7 @@ def test_filter_then_open_a_failure_and_find_its_plot(show):
     expect(page.locator("header")).to_contain_text("3 of 9 checks failed")
     expect(page.locator("header")).to_contain_text("needs macOS")
     expect(cells).to_have_count(9)
+    expect(page.locator(".cell.error")).to_contain_text("at convert")
     page.get_by_role("button", name="2 mismatch").click()
     expect(cells).to_have_count(2)
     page.get_by_role("searchbox").fill("ZOO ncnn")
@@ -182,8 +183,9 @@ def test_six_backends_on_three_platforms_fit_the_first_screen(show):
     expect(page.locator("#failing a")).to_have_text(
         ["openvino 1 check on windows-amd64", "litert 2 checks on macos-arm64 and windows-amd64"]
     )
+    expect(page.locator("header .top")).to_contain_text("3 platforms")
     expect(page.locator("th.backend")).to_have_count(7)
-    for part in page.locator("#failing a, th.backend, .cell.mismatch:visible").all():
+    for part in page.locator("#failing a, #key, th.backend, .cell.mismatch:visible").all():
         expect(part).to_be_in_viewport(ratio=1)
     expect(page.locator("#matrix tbody tr").first.locator(".cell.mismatch:visible")).to_have_count(2)
 

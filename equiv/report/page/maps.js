@@ -16,7 +16,7 @@ function swatch(box, kind, grade, title) {
   return pattern ? [area, svg("rect", { ...box, class: pattern })] : [area];
 }
 
-function legend(stretches) {
+function legend(stretches, steps) {
   const grades = [-4, -3, -2, -1, 1, 2, 3, 4];
   const bounds = ["0.001", "0.01", "0.1", "1×", "10", "100", "1000"];
   const box = (i) => ({ x: i * 34, y: 0, width: 33, height: 10 });
@@ -32,6 +32,7 @@ function legend(stretches) {
     has(({ kind }) => kind === "mixed") ? " Of dotted steps, at least one fails." : null,
     has(({ kind, used }) => kind === "within" && used === null) ? " Green steps pass by an unrecorded margin." : null,
     has(({ kind }) => kind === "unknown") ? " Grey steps have no recorded verdict." : null,
+    has(({ to }) => to === steps) ? null : " Blank steps were not run.",
   );
   return [scale, words];
 }

@@ -43,7 +43,8 @@ function tensorMap(tensors, rows, steps) {
   const axis = html("div", { class: "axis" }, html("span", {}, "step 0"), html("span", {}, steps - 1));
   const caption = html("span", { class: "caption" }, "worst");
   const map = html("div", { class: "map", role: "group", "aria-label": "Tensors by steps" }, rows, axis, caption);
-  return html("div", {}, html("h4", {}, "Tensors by steps"), map, legend(tensors.flatMap(stretchesOf)));
+  const key = legend(tensors.flatMap(stretchesOf), steps);
+  return html("div", {}, html("h4", {}, "Tensors by steps"), map, key);
 }
 
 function showTensors(place, tensors, statedSteps) {
