@@ -1,6 +1,5 @@
 """Whether a diagnosis names the line of a real converter fault, whether its script shows it, and how long it takes."""
 
-import argparse
 import subprocess
 import sys
 import tempfile
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from benchmarks import argument_parser
 from benchmarks.lines.subjects import FAULTS, SETTINGS
 from benchmarks.lines.timing import timed_check
 from equiv import workers
@@ -52,14 +52,17 @@ def shows_fault(script):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.lines", description=__doc__)
+    parser = argument_parser(__doc__)
     parser.add_argument("--setting", nargs="+", choices=SETTINGS, default=SETTINGS, help="`alone` is tests/corpus")
     parser.add_argument("--only", nargs="+", choices=[fault.name for fault in FAULTS], metavar="FAULT")
     parser.add_argument("--cold", action="store_true", help="give each check new workers, as when one item is run")
     options = parser.parse_args()
     faults = [fault for fault in FAULTS if not options.only or fault.name in options.only]
+    settings = options.setting
+    if options.smallest:
+        faults, settings = faults[:1], settings[-1:]
     is_met = True
-    for setting in options.setting:
+    for setting in settings:
         scores = []
         for fault in faults:
             if options.cold:
@@ -67,7 +70,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 scores.append(score(fault, setting, Path(folder)))
         is_met &= report(setting, scores)
-    return is_met
+    return is_met or options.smallest
 
 
 def report(setting, scores):

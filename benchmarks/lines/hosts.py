@@ -1,14 +1,13 @@
 """Streaming models of five blocks, with a faulty module in the middle one."""
 
-import runpy
-from pathlib import Path
-
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-FAULTS = runpy.run_path(str(Path(__file__).with_name("faults.py")))
-WIDTH, BLOCKS = FAULTS["WIDTH"], 5
+from benchmarks.lines import faults
+from benchmarks.lines.faults import WIDTH
+
+BLOCKS = 5
 
 
 class Conformer(nn.Module):
@@ -54,7 +53,7 @@ class Host(nn.Module):
         super().__init__()
         self.front, self.head = nn.Linear(10, WIDTH), nn.Linear(WIDTH, 6)
         self.blocks = nn.ModuleList({"conformer": Conformer, "gated": GatedConv}[block]() for _ in range(BLOCKS))
-        self.blocks[BLOCKS // 2].site = FAULTS[fault]()
+        self.blocks[BLOCKS // 2].site = getattr(faults, fault)()
 
     def forward(self, x, *state):
         x, caches, own = self.front(x), [], state[BLOCKS:]

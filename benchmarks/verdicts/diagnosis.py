@@ -1,13 +1,7 @@
-"""How often a diagnosis names the module with the fault, and how long it takes.
+"""How often a diagnosis names the module of a seeded fault, in a variant or in code that runs only under export."""
 
-python -m benchmarks.verdicts.diagnosis place [--backend NAME] [--origin converter|variant]
-python -m benchmarks.verdicts.diagnosis cost [--backend NAME] [EXAMPLE | FAILING.case.yaml ...]
-"""
-
-import argparse
 import random
 import sys
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -16,21 +10,17 @@ from torch import nn
 from torch.nn import functional as F
 
 import equiv
-from equiv import workers
-from equiv.case import Model
-from equiv.diagnose import diagnose_mismatch
-from equiv.reference.building import build
+from benchmarks import argument_parser
 
-CASES = Path(__file__).parents[2] / "cases"
-SMALL_CASES = ("lstm", "cached_conv", "silero_vad", "tdnn_lstm", "zipformer_decoder", "zipformer_joiner")
 BACKENDS = {
     "onnxruntime": {},
     "onnxruntime-torchscript": {"use": "onnxruntime", "exporter": "torchscript"},
     "ncnn": {},
     "coreml-mil": {},
 }
+ORIGINS = ("variant", "export")
 WIDTH, BLOCKS, FAULTS = 32, 3, 42
-LEAST_FAULTS, LEAST_SHARE, GREATEST_COST = 40, 0.9, 3
+LEAST_CAUGHT, LEAST_NAMED = 0.95, 0.9
 
 
 class Attention(nn.Module):
@@ -119,13 +109,13 @@ def draw_faults():
 
 
 def seed_fault(model, path, kind, origin):
-    """A converter's fault is there only while the model is exported."""
+    """With the origin "export", it is there only while the model is exported."""
     module = model.get_submodule(path)
     changes = KINDS[kind][1](module)
 
     class Faulty(type(module)):
         def forward(self, *arguments):
-            if origin == "converter" and not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+            if origin == "export" and not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
                 return super().forward(*arguments)
             with mock.patch.dict(vars(self), changes):
                 return changes.get("formula", super().forward)(*arguments)
@@ -138,13 +128,6 @@ def seed_fault(model, path, kind, origin):
 
 def faulty_deep(path, kind, origin):
     return seed_fault(Deep(), path, kind, origin)
-
-
-def faulty_example(name):
-    case = equiv.load_case(CASES / f"{name}.case.yaml")
-    model = build(case, case.model, ("model",))
-    *_, path = (path for path, module in model.named_modules() if isinstance(module, LAYERS))
-    return seed_fault(model, path, "one weight off by 10%", "converter")
 
 
 def by_name(factory, *arguments):
@@ -163,69 +146,28 @@ def deep_case(backend, reference=None, **options):
 # Neither a fresh runtime nor the runs with other options bear on the place, and they take most of the time.
 @mock.patch("equiv.runner.CaseRunner.retire_runtime", mock.Mock())
 @mock.patch("equiv.diagnose.mismatch.try_out", mock.Mock(return_value=False))
-def place(backend, origin):
+def place(backend, origin, faults):
     assert equiv.check(deep_case(backend), backend).passed, "the model must pass without a fault"
     caught = named = 0
-    for path, kind in draw_faults():
+    for path, kind in faults:
         faulty = by_name(faulty_deep, path, kind, origin)
-        case = deep_case(backend, faulty) if origin == "converter" else deep_case(backend, model=faulty)
+        case = deep_case(backend, faulty) if origin == "export" else deep_case(backend, model=faulty)
         result = equiv.check(case, backend)
         is_named = result.verdict == "mismatch" and result.diagnosis.module == path
         caught, named = caught + (result.verdict == "mismatch"), named + is_named
         print(f"  {kind} in {path}:", "named" if is_named else f"{result.verdict}, {result.diagnosis}", flush=True)
-    print(f"{backend}, the {origin}'s faults: {FAULTS} seeded, {caught} mismatch, {named} named exactly", flush=True)
-    return caught >= LEAST_FAULTS and named >= LEAST_SHARE * caught
-
-
-def broken_example(name):
-    case = equiv.load_case(CASES / f"{name}.case.yaml")
-    model = Model(**by_name(faulty_example, name), method=case.model.method)
-    return case.model_copy(update={"model": model})
-
-
-def timed(case, backend):
-    """The seconds of an uncached check, and of its diagnosis."""
-    spent = []
-
-    def clocked(*arguments):
-        started = time.perf_counter()
-        diagnosis = diagnose_mismatch(*arguments)
-        spent.append(time.perf_counter() - started)
-        return diagnosis
-
-    with mock.patch("equiv.diagnose.diagnose_mismatch", clocked):
-        result = equiv.check(case, backend)
-    assert spent, f"no mismatch to diagnose: {result.verdict} {result.message}"
-    return result.seconds - spent[0], spent[0]
-
-
-def cost(cases, backends):
-    """With new workers, as when one item is run; then with those workers, as for a later item of a run."""
-    ratios = []
-    for case in cases:
-        for backend in (name for name in backends if name in case.backends):
-            workers.stop_all()
-            times = {"new": timed(case, backend), "warm": timed(case, backend)}
-            ratios.append([diagnosis / check for check, diagnosis in times.values()])
-            cells = [f"{state} {d:5.1f} s / {c:4.1f} s = {d / c:.1f}" for state, (c, d) in times.items()]
-            print(f"{case.path.name:32} {backend:12}", *cells, sep="   ", flush=True)
-    new, warm = map(max, zip(*ratios, strict=True))
-    print(f"At most {new:.1f} times the check with new workers, and {warm:.1f} times with warm ones")
-    return max(new, warm) <= GREATEST_COST
+    print(f"{backend}, {origin}: {len(faults)} seeded, {caught} mismatch, {named} named exactly", flush=True)
+    return caught >= LEAST_CAUGHT * len(faults) and named >= LEAST_NAMED * caught
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=("place", "cost"))
-    parser.add_argument("cases", nargs="*", default=SMALL_CASES, help="for `cost`; an example is given a fault")
-    parser.add_argument("--backend", action="append", choices=BACKENDS)
-    parser.add_argument("--origin", action="append", choices=("converter", "variant"))
-    given = parser.parse_intermixed_args()
-    backends, origins = given.backend or BACKENDS, given.origin or ("converter", "variant")
-    if given.measure == "cost":
-        cases = [broken_example(name) if name in SMALL_CASES else equiv.load_case(name) for name in given.cases]
-        return cost(cases, backends)
-    outcomes = [place(backend, origin) for origin in origins for backend in backends]
+    parser = argument_parser(__doc__)
+    parser.add_argument("--backend", nargs="+", choices=BACKENDS, default=list(BACKENDS))
+    parser.add_argument("--origin", nargs="+", choices=ORIGINS, default=ORIGINS)
+    given = parser.parse_args()
+    if given.smallest:
+        return place("onnxruntime-torchscript", "variant", draw_faults()[:1])
+    outcomes = [place(backend, origin, draw_faults()) for origin in given.origin for backend in given.backend]
     return all(outcomes)
 
 

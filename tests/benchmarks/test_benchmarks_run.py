@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[2]
 PRINTS = {
     "full_zipformer": r"\| ncnn +\| +\d",
     "large_weights": r"torchscript: pass",
+    "lines": r"1 faults, 1 mismatches, 1 lines right",
     "mil_step": r"coreml-mil +\d",
     "quantized": r"Ranked first in 1 of 1",
     "speed case": r"\| first run +\| \d",
@@ -19,6 +20,7 @@ PRINTS = {
     "speed release": r"\| the search +\| \d",
     "verdicts": r"\| float32: false alarms +\| +3 +\| +0 ",
     "verdicts.cost": r"\| median +\| +\d",
+    "verdicts.diagnosis": r"1 seeded, 1 mismatch, 1 named",
 }
 
 
