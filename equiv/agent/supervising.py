@@ -22,7 +22,9 @@ from equiv.agent.serving import Server
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a runtime prints must not pass for a message.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It would call home, and leave a file.
+    # Both would call home, and leave a file. Older OpenVINOs have no switch, but do without that package.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     folder = Path(tempfile.gettempdir(), f"equiv-device-{uuid4().hex}")
     try:
         if sys.platform == "win32":

@@ -76,7 +76,9 @@ class Backend(ABC, Generic[OptionsT]):
     Options: ClassVar[type[Spec]] = NoOptions
     """The keys that this backend adds to its entry in a case file."""
     packages: ClassVar[tuple[str, ...]] = ()
-    """Import names of what it needs, the runtime first. Their versions go into results and the cache key."""
+    """Import names of what it needs to run a model, the runtime first. Their versions go into results."""
+    converter_packages: ClassVar[tuple[str, ...]] = ()
+    """The same for what only `convert` needs, and a ready-made model does not."""
     install: ClassVar[str] = ""
     """The command that installs them."""
     precisions: ClassVar[tuple[AskedPrecision, ...]] = ("float32",)
@@ -101,8 +103,17 @@ class Backend(ABC, Generic[OptionsT]):
 
     @classmethod
     def missing_packages(cls) -> str | None:
-        """Why it cannot convert here, for a device to run."""
-        missing = [package for package in cls.packages if find_spec(package) is None]
+        """Why it cannot even prepare a model here, for a device to run."""
+        return cls._lacking(cls.packages)
+
+    @classmethod
+    def missing_converter(cls) -> str | None:
+        """Why it can take only ready-made models here."""
+        return cls._lacking(cls.converter_packages)
+
+    @classmethod
+    def _lacking(cls, packages: Sequence[str]) -> str | None:
+        missing = [package for package in packages if find_spec(package) is None]
         return f"{', '.join(missing)} not installed: {cls.install}" if missing else None
 
     def conversion_key(self) -> object:

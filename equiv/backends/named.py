@@ -47,11 +47,16 @@ class NamedBackend:
     def reason_to_skip(self, devices: Collection[str]) -> str | None:
         """Raises `EquivError` if the backend cannot be imported."""
         backend = registry.backend_class(self.kind)
-        if self.device is None:
-            return backend.unavailable()
-        if self.device not in devices:
+        if self.device is not None and self.device not in devices:
             return f"no device '{self.device}' is given: --equiv-device {self.device}=COMMAND"
-        return backend.missing_packages()
+        reason = backend.unavailable() if self.device is None else backend.missing_packages()
+        return reason if reason or self.target.artifact else backend.missing_converter()
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """Import names of what its verdict depends on."""
+        backend = registry.backend_class(self.kind)
+        return backend.packages if self.target.artifact else (*backend.packages, *backend.converter_packages)
 
     def create(self) -> Backend[Any]:
         return registry.create(self.name, self.target)

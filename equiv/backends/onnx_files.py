@@ -1,4 +1,4 @@
-"""Reading and rewriting ONNX files."""
+"""Rewriting ONNX files."""
 
 import shutil
 from collections.abc import Mapping
@@ -12,30 +12,10 @@ import onnx_ir
 
 from equiv.records.errors import CaseError, EquivError, suggest
 from equiv.records.tensors import Signature
-from equiv.sessions.onnx_operators import is_quantized_operator
+from equiv.backends.onnx_outline import is_quantized
 
 GREATEST_INLINE_BYTES = 2**30
 """Protobuf holds 2 GB at most."""
-
-
-def is_quantized(path: Path) -> bool:
-    return any(is_quantized_operator(node.op_type) for node in onnx_ir.load(path).graph.all_nodes())
-
-
-def has_float32_parts(path: Path) -> bool:
-    """Whether anything but an output is cast to float32."""
-    graph = onnx.load(path, load_external_data=False).graph
-    casts = [node for node in graph.node if node.op_type == "Cast"]
-    widening = [cast for cast in casts if onnx.helper.get_node_attr_value(cast, "to") == onnx.TensorProto.FLOAT]
-    return bool({cast.output[0] for cast in widening} - {output.name for output in graph.output})
-
-
-def external_data(path: Path) -> list[Path]:
-    """The files beside a model that hold its weights."""
-    model = onnx_ir.load(path)
-    tensors = [value.const_value for graph in model.graphs() for value in graph.initializers.values()]
-    tensors += [attribute.value for node in model.graph.all_nodes() for attribute in node.attributes.values()]
-    return sorted({path.parent / tensor.location for tensor in tensors if isinstance(tensor, onnx_ir.ExternalTensor)})
 
 
 def restore_inputs(path: Path, signature: Signature) -> None:

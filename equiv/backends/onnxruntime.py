@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from equiv.backends import onnx_outline
 from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.case.fields import Count
 from equiv.case.schema import OneOrMore
@@ -103,7 +104,8 @@ class OnnxOptions(Spec):
 class OnnxRuntime(Backend[OnnxOptions]):
     runtime = "ONNX Runtime"
     Options = OnnxOptions
-    packages = ("onnxruntime", "onnx", "onnxscript")
+    packages = ("onnxruntime",)
+    converter_packages = ("onnx", "onnxscript")
     install = "pip install onnxruntime onnx onnxscript (the extra `pytest-equiv[onnxruntime]`)"
     precisions = ("float32", "float16", "int8")  # Its CPU provider cannot load bfloat16 graphs.
     converts_onnx = True
@@ -184,9 +186,7 @@ class OnnxRuntime(Backend[OnnxOptions]):
         return OnnxSession(artifact, signature, **self._settings())
 
     def portable_session(self, artifact: Path) -> PortableSession:
-        from equiv.backends import onnx_files
-
-        files = [artifact, *onnx_files.external_data(artifact)]
+        files = [artifact, *onnx_outline.external_data(artifact)]
         return PortableSession("equiv.sessions.onnxruntime", self._settings(), files)
 
     def bug_script(self, signature: Signature) -> str | None:
@@ -212,14 +212,10 @@ class OnnxRuntime(Backend[OnnxOptions]):
         )
 
     def has_float32_parts(self, artifact: Path) -> bool:
-        from equiv.backends import onnx_files
-
-        return onnx_files.has_float32_parts(artifact)
+        return onnx_outline.has_float32_parts(artifact)
 
     def is_quantized(self, artifact: Path) -> bool:
-        from equiv.backends import onnx_files
-
-        return onnx_files.is_quantized(artifact)
+        return onnx_outline.is_quantized(artifact)
 
     def _settings(self) -> dict[str, Any]:
         options = self.options

@@ -68,7 +68,7 @@ class Checker:
         result = replace(result, device=entry.device or "")
         if reason := entry.reason_to_skip(self.runner.settings.devices):
             return Checked(replace(result, verdict="skipped", message=reason))
-        result = replace(result, versions=versions(("torch", *backend.packages)))
+        result = replace(result, versions=versions(("torch", *entry.packages)))
         try:
             if entry.device:
                 facts = self.runner.device_facts(entry)

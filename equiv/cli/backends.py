@@ -24,5 +24,8 @@ def _status(name: str) -> tuple[str, str]:
         return "broken", one_line(str(error))
     if reason := backend.unavailable():
         return "unavailable", one_line(reason)
-    versions = ", ".join(map(" ".join, registry.versions(backend.packages).items()))
+    if reason := backend.missing_converter():
+        return "ready-made only", one_line(reason)
+    installed = registry.versions((*backend.packages, *backend.converter_packages))
+    versions = ", ".join(map(" ".join, installed.items()))
     return "available", "\n".join(filter(None, [backend.runtime, versions, ", ".join(backend.precisions)]))

@@ -100,7 +100,8 @@ def _entry(case: Case, name: str) -> NamedBackend:
     if entry.kind == TORCH:
         raise EquivError(f"'{entry.name}' runs the model as it is, so there is no file; name a backend that converts")
     # A runtime that needs another system does not keep its converter from running here.
-    if missing := registry.backend_class(entry.kind).missing_packages():
+    backend = registry.backend_class(entry.kind)
+    if missing := backend.missing_packages() or backend.missing_converter():
         raise EquivError(missing)
     return entry
 

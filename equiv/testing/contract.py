@@ -36,7 +36,8 @@ class BackendContract:
 
     @pytest.fixture(autouse=True)
     def _available(self) -> None:
-        if reason := backend_class(self.backend).unavailable():
+        backend = backend_class(self.backend)
+        if reason := backend.unavailable() or backend.missing_converter():
             pytest.skip(reason)
 
     def case(self, keys: Mapping[str, Any], **options: Any) -> Case:

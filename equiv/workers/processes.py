@@ -25,6 +25,7 @@ GRACE_SECONDS = 3
 DEFAULT_VARIABLES = {
     # One thread keeps results the same in serial and parallel runs, and parallel runs from fighting over cores.
     "OMP_NUM_THREADS": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONIOENCODING": "utf-8:replace",
     "TQDM_DISABLE": "1",

@@ -82,7 +82,8 @@ class NcnnOptions(Spec):
 class Ncnn(Backend[NcnnOptions]):
     runtime = "ncnn"
     Options = NcnnOptions
-    packages = ("ncnn", "pnnx")
+    packages = ("ncnn",)
+    converter_packages = ("pnnx",)
     install = "pip install ncnn pnnx (the extra `pytest-equiv[ncnn]`)"
     precisions = ("float32", "float16", "bfloat16")
     converts_onnx = True
