@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -95,3 +95,10 @@ def export_flags(raised: Collection[str]) -> Iterator[None]:
             for owner, attribute, value in flags[name]:
                 stack.enter_context(mock.patch.object(owner, attribute, value, create=True))
         yield
+
+
+def small_sizes_stay_dynamic() -> AbstractContextManager[object]:
+    """While it is entered, `torch.export` does not take an axis for fixed because its example has size 0 or 1."""
+    from torch.fx.experimental import _config
+
+    return _config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined, no-any-return, unused-ignore]

@@ -46,6 +46,15 @@ class Program:
 
         return torch.jit.trace(self.module, self.tensors(), check_trace=False)  # type: ignore[no-any-return]
 
+    def export(self, dtype: "torch.dtype | None" = None) -> "torch.export.ExportedProgram":
+        """The module through `torch.export`, each dynamic axis bounded by the greatest size that the case shows.
+
+        With a 16-bit `dtype`, it is a copy whose weights and float inputs have that type.
+        """
+        from equiv.backends.exporting import export
+
+        return export(self, dtype)
+
 
 @dataclass(frozen=True)
 class PortableSession:
@@ -84,6 +93,8 @@ class Backend(ABC, Generic[OptionsT]):
     precisions: ClassVar[tuple[AskedPrecision, ...]] = ("float32",)
     converts_onnx: ClassVar[bool] = False
     """Whether `convert` takes a program that has `write_onnx`."""
+    has_dynamic_axes: ClassVar[bool] = True
+    """False if `convert` must refuse a dynamic axis even for common layers. The contract suite then expects that."""
     unoptimized: ClassVar[Mapping[str, Any] | None] = None
     """Options that turn graph optimisation off, for diagnosis."""
 

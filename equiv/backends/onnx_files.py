@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 import onnx_ir
 
+from equiv.backends.onnx_outline import is_quantized
 from equiv.records.errors import CaseError, EquivError, suggest
 from equiv.records.tensors import Signature
-from equiv.backends.onnx_outline import is_quantized
 
 GREATEST_INLINE_BYTES = 2**30
 """Protobuf holds 2 GB at most."""

@@ -26,6 +26,7 @@ RAGGED = {
     "outputs": ["y"],
     "schedules": {"ragged": {"chunks": [8, 1, 5, 8]}, "even": {"chunk": 3, "steps": 2}},
 }
+EVEN = {**RAGGED, "schedules": {"even": {"chunk": 3, "steps": 3}}}
 
 
 class BackendContract:
@@ -40,6 +41,11 @@ class BackendContract:
         if reason := backend.unavailable() or backend.missing_converter():
             pytest.skip(reason)
 
+    @property
+    def stream(self) -> Mapping[str, Any]:
+        """A case with state that the backend can convert."""
+        return RAGGED if backend_class(self.backend).has_dynamic_axes else EVEN
+
     def case(self, keys: Mapping[str, Any], **options: Any) -> Case:
         return Case.model_validate({**keys, "backends": {"it": {"use": self.backend, **self.options, **options}}})
 
@@ -51,10 +57,16 @@ class BackendContract:
         assert result.passed, result.message
 
     def test_carries_state_over_chunks_of_any_size(self) -> None:
-        self.assert_passes(RAGGED)
+        result = self.result(RAGGED)
+        if backend_class(self.backend).has_dynamic_axes or result.passed:
+            assert result.passed, result.message
+            return
+        assert (result.verdict, result.stage) == ("error", "convert"), result.message
+        assert "dynamic axis" in result.message
+        self.assert_passes(EVEN)
 
     def test_runs_the_model_that_it_is_given(self) -> None:
-        result = self.result(RAGGED, model=f"{MODELS}:StaleCachedConv")
+        result = self.result(self.stream, model=f"{MODELS}:StaleCachedConv")
         assert {tensor.name: tensor.first_bad_step for tensor in result.tensors} == {"cache": 0, "y": 1}, result.message
 
     def test_unread_repeated_and_returned_tensors(self) -> None:
@@ -72,11 +84,13 @@ class BackendContract:
             budget = {"*": {"snr": 10}} if precision == "int8" else {}  # Quantisation is no rounding noise.
             keys = {"model": f"{MODELS}:Dense", "inputs": {"x": {"shape": [2, 32]}}, "tolerance": budget}
             result = self.result(keys, precision=precision)
+            if result.stage == "load" and f"cannot compute in {precision}" in result.message and precision != "float32":
+                continue  # A processor may lack a type, if the backend says so.
             assert result.passed, result.message
             assert (result.tensors[0].max_abs_error > 1e-5) == (precision != "float32"), f"it is not in {precision}"
 
     def test_a_moved_artifact_loads_and_its_results_last(self, tmp_path: Path) -> None:
-        case = self.case(RAGGED)
+        case = self.case(self.stream)
         entry = NamedBackend.of(case, "it")
         with CaseRunner(case, Settings()) as runner:
             made = runner.convert(entry)
@@ -86,7 +100,7 @@ class BackendContract:
 
     def test_a_file_that_is_no_model_is_an_error(self, tmp_path: Path) -> None:
         (tmp_path / "model").write_text("not a model")
-        result = self.result(RAGGED, artifact=tmp_path / "model")
+        result = self.result(self.stream, artifact=tmp_path / "model")
         assert (result.verdict, result.stage) == ("error", "load"), result.message
 
 

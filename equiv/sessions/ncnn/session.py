@@ -1,7 +1,7 @@
 """Running an ncnn net. The binding checks neither shapes nor types, and reports failure by return codes."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import reduce
 from importlib import import_module
 from itertools import combinations
@@ -16,6 +16,7 @@ from equiv.records.tensors import Array, Arrays, Port, Signature, next_name
 from equiv.sessions.contract import MIXED, Declared, Execution, Session, is_arm
 from equiv.sessions.ncnn import graph
 from equiv.sessions.ncnn.graph import NO_BATCH
+from equiv.sessions.positions import by_position
 
 
 class NcnnSession(Session):
@@ -34,8 +35,8 @@ class NcnnSession(Session):
         self._layers = layers
         self._integers = graph.integer_blobs(layers)
         self._ports = {port.name: port for port in signature.outputs}
-        self._in = _pair(signature.inputs, graph.input_blobs(layers))
-        self._out = _pair(signature.outputs, graph.output_blobs(layers))
+        self._in = by_position(signature.inputs, graph.input_blobs(layers))
+        self._out = by_position(signature.outputs, graph.output_blobs(layers))
         self.inputs = {name: Declared("int32" if b in self._integers else "float32") for name, b in self._in.items()}
         self.outputs = list(self._out)
 
@@ -165,13 +166,6 @@ def _load_files(net: Any, param: Path, layers: list[graph.Layer]) -> None:
     weights = param.with_suffix(".bin")
     if not weights.is_file() or net.load_model(weights.name):
         raise EquivError(f"ncnn cannot load the weights, {weights}; the file is missing or is another model's")
-
-
-def _pair(ports: Sequence[Port], blobs: list[str]) -> dict[str, str]:
-    """A blob that the case names keeps its name. The others go by position if the counts agree, or else not at all."""
-    unnamed = [port.name for port in ports if port.name not in blobs]
-    named = {port.name for port in ports} if len(ports) == len(blobs) else set(blobs)
-    return {blob if blob in named else unnamed.pop(0): blob for blob in blobs}
 
 
 def _usual_axis(shape: tuple[int, ...]) -> int:

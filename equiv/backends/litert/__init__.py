@@ -1,0 +1,74 @@
+"""LiteRT, formerly TensorFlow Lite, converted by litert-torch."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from equiv.backends.contract import Backend, PortableSession, Program
+from equiv.records.spec import AnyCase, Spec
+from equiv.records.tensors import Signature
+from equiv.sessions import Session
+
+
+class LiteRtOptions(Spec):
+    enable_x64: bool = False
+    """Whether 64-bit integers and floats are kept."""
+    direct_lowering: bool = False
+    """Whether the converter translates the operators that it can without JAX, which knows no dynamic axis."""
+    delegate: Annotated[Literal["xnnpack", "none", "reference"], AnyCase] = "xnnpack"
+    delegate_library: str | None = None
+    """An external delegate, as the system's loader finds it where the model runs."""
+    delegate_options: dict[str, str] = Field(default_factory=dict)
+    signature: str | None = None
+
+    @model_validator(mode="after")
+    def _options_have_a_library(self) -> Self:
+        if self.delegate_options and not self.delegate_library:
+            raise ValueError("'delegate_options' are for a 'delegate_library', and there is none")
+        return self
+
+
+class LiteRt(Backend[LiteRtOptions]):
+    runtime = "LiteRT"
+    Options = LiteRtOptions
+    packages = ("ai_edge_litert",)
+    converter_packages = ("litert_torch",)
+    install = "pip install litert-torch (the extra `pytest-equiv[litert]`), or ai-edge-litert for ready-made files"
+    precisions = ("float32", "float16", "int8")
+    has_dynamic_axes = False
+    unoptimized: ClassVar[Mapping[str, Any] | None] = {"delegate": "reference"}
+
+    def conversion_key(self) -> object:
+        return self.options.enable_x64, self.options.direct_lowering, self.options.signature, self.precision
+
+    def alternatives(self) -> Sequence[Mapping[str, Any]]:
+        return [{"enable_x64": True}, {"direct_lowering": not self.options.direct_lowering}]
+
+    def converter_imports(self) -> Sequence[str]:
+        return ("equiv.backends.litert.conversion",)
+
+    def convert(self, program: Program, directory: Path) -> Path:
+        from equiv.backends.litert.conversion import convert
+
+        path = directory / "model.tflite"
+        path.write_bytes(convert(program, self.options, self.precision))
+        return path
+
+    def load(self, artifact: Path, signature: Signature) -> Session:
+        from equiv.sessions.litert import LiteRtSession
+
+        return LiteRtSession(artifact, signature, **self._settings())
+
+    def portable_session(self, artifact: Path) -> PortableSession:
+        return PortableSession("equiv.sessions.litert", self._settings(), [artifact])
+
+    def is_quantized(self, artifact: Path) -> bool:
+        from equiv.sessions.litert import is_quantized
+
+        return is_quantized(artifact.read_bytes())
+
+    def _settings(self) -> dict[str, Any]:
+        delegation = self.options.model_dump(include={"delegate", "delegate_library", "delegate_options"})
+        return {"threads": self.threads, "signature_key": self.options.signature, **delegation}

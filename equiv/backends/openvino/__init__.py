@@ -1,0 +1,85 @@
+"""OpenVINO, from a PyTorch module or an ONNX file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+
+from equiv.backends import onnx_outline
+from equiv.backends.contract import Backend, PortableSession, Program
+from equiv.records.spec import AnyCase, Spec
+from equiv.records.tensors import Signature
+from equiv.sessions import Session
+
+SESSION = "equiv.sessions.openvino.session"
+
+Capitals = Annotated[str, AfterValidator(str.upper)]
+Setting = Annotated[str, BeforeValidator(lambda value: ("NO", "YES")[value] if isinstance(value, bool) else value)]
+
+
+class OpenVinoOptions(Spec):
+    exporter: Annotated[Literal["torchscript", "dynamo"], AnyCase] = "torchscript"
+    """Whether the converter traces the module, or is given it through `torch.export`."""
+    transformations: bool = True
+    """Whether the converter simplifies the graph."""
+    device_name: Capitals = "CPU"
+    config: dict[Capitals, Setting] = Field(default_factory=dict)
+    """Properties for `compile_model`."""
+    fusion: bool = True
+    """Whether the runtime may fuse operators."""
+
+    @field_validator("config")
+    @classmethod
+    def _leaves_precision_alone(cls, config: dict[str, str]) -> dict[str, str]:
+        if "INFERENCE_PRECISION_HINT" in config:
+            raise ValueError("in place of INFERENCE_PRECISION_HINT use 'precision', which also chooses the tolerance")
+        return config
+
+
+class OpenVino(Backend[OpenVinoOptions]):
+    runtime = "OpenVINO"
+    Options = OpenVinoOptions
+    packages = ("openvino",)
+    install = "pip install openvino (the extra `pytest-equiv[openvino]`)"
+    precisions = ("float32", "float16", "bfloat16")
+    converts_onnx = True
+    unoptimized: ClassVar[Mapping[str, Any] | None] = {"transformations": False, "fusion": False}
+
+    def conversion_key(self) -> object:
+        return self.options.exporter, self.options.transformations, self.precision == "float16"
+
+    def alternatives(self) -> Sequence[Mapping[str, Any]]:
+        return [{"fusion": False}, {"exporter": "dynamo" if self.options.exporter == "torchscript" else "torchscript"}]
+
+    def converter_imports(self) -> Sequence[str]:
+        return (SESSION,)
+
+    def runtime_imports(self) -> Sequence[str]:
+        return (SESSION,)
+
+    def convert(self, program: Program, directory: Path) -> Path:
+        import equiv.sessions.openvino  # noqa: F401  (It turns the telemetry off.)
+        from equiv.backends.openvino.conversion import convert
+
+        path = directory / "model.xml"
+        convert(program, path, self.options.exporter, self.options.transformations, self.precision == "float16")
+        return path
+
+    def load(self, artifact: Path, signature: Signature) -> Session:
+        from equiv.sessions.openvino.session import OpenVinoSession
+
+        return OpenVinoSession(artifact, signature, **self._settings())
+
+    def portable_session(self, artifact: Path) -> PortableSession:
+        beside = onnx_outline.external_data(artifact) if artifact.suffix == ".onnx" else [artifact.with_suffix(".bin")]
+        return PortableSession(SESSION, self._settings(), [path for path in (artifact, *beside) if path.is_file()])
+
+    def is_quantized(self, artifact: Path) -> bool:
+        from equiv.sessions.openvino.session import is_quantized
+
+        return is_quantized(artifact)
+
+    def _settings(self) -> dict[str, Any]:
+        options = self.options.model_dump(include={"device_name", "config", "fusion"})
+        return {"threads": self.threads, "precision": self.precision, **options}

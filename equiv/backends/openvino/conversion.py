@@ -1,0 +1,91 @@
+"""From a PyTorch module or an ONNX file to OpenVINO's .xml and .bin."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from openvino.frontend import FrontEndManager, OpConversionFailure
+
+from equiv.backends.contract import Program
+from equiv.backends.exporting import explaining_dynamic_axes
+from equiv.records.errors import EquivError
+from equiv.records.tensors import Port
+from equiv.sessions.openvino.session import reason
+
+
+def convert(program: Program, path: Path, exporter: str, transformations: bool, in_float16: bool) -> None:
+    with TemporaryDirectory(dir=path.parent, ignore_cleanup_errors=True) as scratch:
+        try:
+            if program.write_onnx:
+                program.write_onnx(source := Path(scratch, "model.onnx"))
+                model = _from_onnx(source, transformations)
+            else:
+                from_module = partial(_from_module, exporter=exporter, transformations=transformations)
+                is_exported = exporter == "dynamo"
+                model = (
+                    explaining_dynamic_axes(from_module, program, "OpenVINO") if is_exported else from_module(program)
+                )
+        except OpConversionFailure as error:
+            raise EquivError(f"OpenVINO cannot convert the model.\n{_summary(error)}") from None
+        ov.save_model(model, path, compress_to_fp16=in_float16)
+        del model  # It maps the ONNX file's weights, and Windows cannot remove an open file.
+
+
+def _from_onnx(source: Path, transformations: bool) -> Any:
+    """The file keeps its own names and shapes."""
+    return ov.convert_model(source) if transformations else ov.Core().read_model(source)
+
+
+def _from_module(program: Program, exporter: str, transformations: bool) -> Any:
+    from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
+    from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
+
+    ports = program.signature.inputs
+    if exporter == "dynamo":
+        decoder = TorchFXPythonDecoder.from_exported_program(program.export())
+    else:
+        decoder = TorchScriptPythonDecoder(program.module, example_input=program.tensors())
+    if transformations:
+        model = ov.convert_model(decoder, input=[(_shape(port), _type(port)) for port in ports])
+    else:
+        model = _untransformed(decoder, ports)
+    for tensor in (*model.inputs, *model.outputs):
+        tensor.get_tensor().set_names(set())
+    _name(model.inputs, ports)
+    _name(model.outputs, program.signature.outputs)
+    return model
+
+
+def _untransformed(decoder: Any, ports: Sequence[Port]) -> Any:
+    """What `convert_model` starts with. It has no switch for what it does next."""
+    frontend = FrontEndManager().load_by_framework("pytorch")
+    source = frontend.load(decoder)
+    for place, port in zip(source.get_inputs(), ports, strict=True):
+        source.set_partial_shape(place, _shape(port))
+        source.set_element_type(place, _type(port))
+    return ov.Model(frontend.convert(source))
+
+
+def _shape(port: Port) -> Any:
+    return ov.PartialShape([-1 if axis in port.dynamic else size for axis, size in enumerate(port.shape)])
+
+
+def _type(port: Port) -> Any:
+    return ov.Type(np.dtype(port.dtype))
+
+
+def _name(tensors: Sequence[Any], ports: Sequence[Port]) -> None:
+    if len(tensors) != len(ports):
+        names = ", ".join(port.name for port in ports)
+        raise EquivError(f"the converter made {len(tensors)} tensors of these {len(ports)}: {names}")
+    for tensor, port in zip(tensors, ports, strict=True):
+        tensor.get_tensor().add_names({port.name})  # An input that is only returned is one tensor with two names.
+
+
+def _summary(error: Exception) -> str:
+    """The operators that failed, without the advice on reporting them."""
+    return reason(error).partition("To facilitate the conversion")[0].strip()

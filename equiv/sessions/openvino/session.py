@@ -1,0 +1,190 @@
+"""Compiling and running a model, in the precision that was asked for."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from equiv.records.errors import CaseError, EquivError
+from equiv.records.tensors import Arrays, Port, Signature, next_name
+from equiv.sessions.contract import Declared, Execution, Session, is_arm
+from equiv.sessions.openvino.variables import Variables
+from equiv.sessions.positions import by_position
+
+PRECISION_HINT = "INFERENCE_PRECISION_HINT"
+TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+CAPABILITIES = {"float16": "FP16", "bfloat16": "BF16"}
+INTEGER_TYPES = {"i8", "u8", "i4", "u4", "nf4"}
+# These compute nothing, so their type says nothing of the arithmetic.
+MOVERS = {"Const", "Convert", "Input", "MemoryInput", "MemoryOutput", "Output", "Reorder", "Reshape"}
+
+
+class OpenVinoSession(Session):
+    def __init__(
+        self,
+        artifact: Path,
+        signature: Signature,
+        threads: int,
+        precision: str,
+        device_name: str,
+        config: Mapping[str, str],
+        fusion: bool,
+    ) -> None:
+        core = ov.Core()
+        model = read(core, artifact)
+        self._in = _name_ports(signature.inputs, model.inputs, "in")
+        self._out = _name_ports(signature.outputs, model.outputs, "out")
+        self._variables = Variables(model, signature, self._in)
+        self.inputs = {name: _declared(model.inputs[index]) for name, index in self._in.items()}
+        self.inputs |= self._variables.shown
+        self.outputs = [*self._out, *map(next_name, self._variables.shown)]
+        if not fusion:
+            _keep_every_result(model)
+        settings = _settings(core, device_name, precision, threads, fusion) | dict(config)
+        self._compiled = _compile(core, model, device_name, settings)
+        self._request = self._compiled.create_infer_request()
+
+    def reset(self) -> None:
+        self._variables.reset(self._request)
+
+    def run(self, feed: Arrays) -> Arrays:
+        for name, index in self._in.items():
+            self._request.set_input_tensor(index, _tensor(feed[name], self._compiled.input(index).element_type))
+        self._variables.write(self._request, feed)
+        self._request.infer()
+        results = {name: _array(self._request.get_output_tensor(index)) for name, index in self._out.items()}
+        return results | self._variables.read(self._request)
+
+    def execution(self) -> Execution:
+        devices = self._compiled.get_property("EXECUTION_DEVICES")
+        provider = devices if isinstance(devices, str) else " and ".join(devices)
+        try:
+            layers = [node.get_rt_info() for node in self._compiled.get_runtime_model().get_ops()]
+            types = {info["runtimePrecision"].astype(str) for info in layers if _computes(info)}
+        except (RuntimeError, LookupError):  # Not every device shows its layers.
+            return Execution(provider=provider)
+        floats = sorted(name for name, short in TYPES.items() if short in types) or ["float32"]
+        is_arms_half = is_arm() and provider == "CPU" and "f16" in types
+        return Execution(" and ".join(floats), provider, "arm" if is_arms_half else "ieee")
+
+
+open_session = OpenVinoSession
+
+
+def read(core: Any, artifact: Path) -> Any:
+    try:
+        return core.read_model(artifact)
+    except RuntimeError as error:
+        problem = f"OpenVINO cannot read {artifact.name}. Name the .xml file, and keep its .bin beside it."
+        raise EquivError(f"{problem}\n{reason(error)}") from None
+
+
+def is_quantized(artifact: Path) -> bool:
+    """Whether it rounds activations, or widens weights that are stored as small integers."""
+    for node in read(ov.Core(), artifact).get_ops():
+        if node.get_type_name() == "FakeQuantize":
+            return True
+        if node.get_type_name() == "Convert" and node.get_element_type().is_real():
+            source = node.input_value(0).get_node()
+            if source.get_type_name() == "Constant" and source.get_element_type().get_type_name() in INTEGER_TYPES:
+                return True
+    return False
+
+
+def reason(error: Exception) -> str:
+    """OpenVINO's message, without the places in its own source that it passed through."""
+    lines = [line for line in str(error).splitlines() if line.strip()]
+    return "\n".join(line for line in lines if not line.startswith("Exception from "))
+
+
+def _settings(core: Any, device_name: str, precision: str, threads: int, fusion: bool) -> dict[str, Any]:
+    """Left alone, OpenVINO computes in 16 bits where it can, and quantises activations and attention's cache."""
+    precision = "float32" if precision == "int8" else precision
+    kind = device_name.partition(":")[0].partition(".")[0]
+    if kind not in ("AUTO", "HETERO", "MULTI", "BATCH") and kind not in {
+        d.partition(".")[0] for d in core.available_devices
+    }:
+        raise EquivError(f"OpenVINO finds no device '{device_name}'; it has {', '.join(core.available_devices)}")
+    if kind != "CPU":
+        return {PRECISION_HINT: TYPES[precision]}
+    if precision != "float32" and CAPABILITIES[precision] not in core.get_property(kind, "OPTIMIZATION_CAPABILITIES"):
+        if precision == "bfloat16":
+            raise EquivError("this CPU cannot compute in bfloat16; check it on a 'device' that can")
+        # The weights are float16 all the same, and the result says what was computed in.
+        # Asked for float16, such a CPU would take bfloat16 without a word.
+        precision = "float32"
+    settings = {
+        PRECISION_HINT: TYPES[precision],
+        "KV_CACHE_PRECISION": TYPES[precision],
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "INFERENCE_NUM_THREADS": str(threads),
+        "ENABLE_CPU_PINNING": "NO",  # Every worker would pin itself to the same core.
+    }
+    return settings if fusion else settings | {"SNIPPETS_MODE": "DISABLE"}
+
+
+def _compile(core: Any, model: Any, device_name: str, settings: Mapping[str, Any]) -> Any:
+    try:
+        return core.compile_model(model, device_name, settings)
+    except RuntimeError as error:
+        if unknown := [key for key in settings if f"nsupported property {key}" in str(error)]:
+            raise CaseError(f"config: {device_name} has no property '{unknown[0]}'; remove it") from None
+        raise EquivError(f"OpenVINO cannot compile the model for {device_name}.\n{reason(error)}") from None
+
+
+def _keep_every_result(model: Any) -> None:
+    """An operator whose result is also an output cannot be fused with the next. The first outputs keep their places."""
+    varying = set()
+    kept = []
+    for node in model.get_ordered_ops():
+        sources = {source.get_node().get_name() for source in node.input_values()}
+        kind = node.get_type_name()
+        if kind in ("Parameter", "ReadValue"):
+            varying.add(node.get_name())
+        elif sources & varying and kind not in ("Result", "Assign", "ShapeOf"):
+            varying.add(node.get_name())
+            kept += [output for output in node.outputs() if output.get_element_type().is_real()]
+    model.add_results([ov.opset13.result(output) for output in kept])
+
+
+def _name_ports(ports: Sequence[Port], theirs: Sequence[Any], prefix: str) -> dict[str, int]:
+    """From the session's name of each tensor to its position. A tensor may have several names, or none."""
+    numbered = [f"{prefix}{index}" for index in range(len(theirs))]
+    if not any(tensor.get_names() for tensor in theirs):
+        return {name: index for index, name in enumerate(by_position(ports, numbered))}
+    found: dict[str, int] = {}
+    for index, tensor in enumerate(theirs):
+        own = tensor.get_names()
+        choices = [*(port.name for port in ports if port.name in own), *sorted(own), numbered[index]]
+        found[next(name for name in choices if name not in found)] = index
+    return found
+
+
+def _computes(info: Any) -> bool:
+    return info["layerType"].astype(str) not in MOVERS
+
+
+def _declared(port: Any) -> Declared:
+    shape, element = port.get_partial_shape(), port.get_element_type()
+    sizes = None if shape.rank.is_dynamic else tuple(size.get_length() if size.is_static else None for size in shape)
+    if element.is_dynamic():
+        return Declared(None, sizes)
+    return Declared("float32" if element == ov.Type.bf16 else np.dtype(element.to_dtype()).name, sizes)
+
+
+def _tensor(values: Any, element: Any) -> Any:
+    """A copy, since the runtime may compute in place."""
+    tensor = ov.Tensor(np.array(values, order="C"))
+    if element != ov.Type.bf16:
+        return tensor
+    narrow = ov.Tensor(element, tensor.shape)
+    tensor.copy_to(narrow)
+    return narrow
+
+
+def _array(tensor: Any) -> Any:
+    if tensor.element_type == ov.Type.bf16:  # numpy is shown its bits as float16.
+        return (np.asarray(tensor.data).view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    return np.array(tensor.data)

@@ -1,0 +1,5 @@
+from equiv.testing import BackendContract
+
+
+class TestContract(BackendContract):
+    backend = "openvino"
