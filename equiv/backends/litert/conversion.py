@@ -1,5 +1,6 @@
 """From a PyTorch module to the bytes of a .tflite file."""
 
+import inspect
 import os
 from functools import partial
 
@@ -21,12 +22,17 @@ class _Named(torch.nn.Module):
     def __init__(self, program: Program) -> None:
         super().__init__()
         self.module = program.module
-        self.signature = program.signature
         self.training = False
+        inputs, outputs = program.signature.inputs, program.signature.outputs
 
-    def forward(self, /, **tensors: torch.Tensor) -> dict[str, torch.Tensor]:
-        results = self.module(*(tensors[port.name] for port in self.signature.inputs))
-        return {port.name: result for port, result in zip(self.signature.outputs, results, strict=True)}
+        def forward(**tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+            results = self.module(*(tensors[port.name] for port in inputs))
+            return {port.name: result for port, result in zip(outputs, results, strict=True)}
+
+        # torch.export takes no dynamic axes for `**tensors`, so it is shown one parameter for each.
+        parameters = [inspect.Parameter(port.name, inspect.Parameter.KEYWORD_ONLY) for port in inputs]
+        forward.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        self.forward = forward  # type: ignore[method-assign, unused-ignore]
 
 
 def convert(program: Program, options: LiteRtOptions, precision: str) -> bytes:
@@ -41,9 +47,7 @@ def convert(program: Program, options: LiteRtOptions, precision: str) -> bytes:
 def _in_float32(program: Program, options: LiteRtOptions) -> bytes:
     ports = program.signature.inputs
     example = {port.name: tensor for port, tensor in zip(ports, program.tensors(), strict=True)}
-    shapes = torch.export.ShapesCollection()
-    for port in ports:
-        shapes[example[port.name]] = dynamic_axes(port)
+    shapes = {port.name: dynamic_axes(port) for port in ports}
     name = options.signature or "serving_default"
     converter = litert_torch.signature(name, _Named(program), sample_kwargs=example, dynamic_shapes=shapes)
     with small_sizes_stay_dynamic():

@@ -53,8 +53,7 @@ def _from_module(program: Program, exporter: str, transformations: bool) -> Any:
         model = ov.convert_model(decoder, input=[(_shape(port), _type(port)) for port in ports])
     else:
         model = _untransformed(decoder, ports)
-    for tensor in (*model.inputs, *model.outputs):
-        tensor.get_tensor().set_names(set())
+    _separate_returned_inputs(model)
     _name(model.inputs, ports)
     _name(model.outputs, program.signature.outputs)
     return model
@@ -78,12 +77,21 @@ def _type(port: Port) -> Any:
     return ov.Type(np.dtype(port.dtype))
 
 
+def _separate_returned_inputs(model: Any) -> None:
+    """An input that is only returned would be saved under its output's name. A cast to its own type keeps both."""
+    for result in model.get_results():
+        source = result.input_value(0)
+        if source.get_node().get_type_name() == "Parameter":
+            same = ov.opset13.convert(source, source.get_element_type())
+            result.input(0).replace_source_output(same.output(0))
+
+
 def _name(tensors: Sequence[Any], ports: Sequence[Port]) -> None:
     if len(tensors) != len(ports):
         names = ", ".join(port.name for port in ports)
         raise EquivError(f"the converter made {len(tensors)} tensors of these {len(ports)}: {names}")
     for tensor, port in zip(tensors, ports, strict=True):
-        tensor.get_tensor().add_names({port.name})  # An input that is only returned is one tensor with two names.
+        tensor.get_tensor().set_names({port.name})
 
 
 def _summary(error: Exception) -> str:

@@ -156,8 +156,9 @@ def _name_ports(ports: Sequence[Port], theirs: Sequence[Any], prefix: str) -> di
         return {name: index for index, name in enumerate(by_position(ports, numbered))}
     found: dict[str, int] = {}
     for index, tensor in enumerate(theirs):
-        own = tensor.get_names()
-        choices = [*(port.name for port in ports if port.name in own), *sorted(own), numbered[index]]
+        own = sorted(tensor.get_names())
+        known = [*own, tensor.get_node().get_friendly_name()]  # An input that is only returned keeps only the latter.
+        choices = [*(port.name for port in ports if port.name in known), *own, numbered[index]]
         found[next(name for name in choices if name not in found)] = index
     return found
 
