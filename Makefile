@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The cases for `make arm` and `make windows`, by name. By default, all.
 CASES ?=
 
-.PHONY: cases test lint arm windows
+.PHONY: cases test lint runtimes arm windows
 
 cases: .venv/installed
 	$(BIN)/pytest cases/
@@ -19,6 +19,12 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The case fails an environment whose runtime is missing, where the tests alone would be skipped.
+# Compiling every module of three large environments would take longer than the tests do.
+runtimes: .venv/installed
+	PIP_COMPILE=0 $(BIN)/tox run-parallel -p auto --parallel-no-spinner -e litert,executorch,openvino \
+		-- tests/runtimes cases/silero_vad.case.yaml
 
 arm: .emulators/arm/python
 	$(BIN)/python emulators/check_on_arm.py $< $(CASES)

@@ -16,3 +16,6 @@ backends:
     xfail: {stage: load, reason: "ncnn has no layer for index_select, which reorders the cache, nor for the causal mask"}
   coreml:
   coreml-mil:
+  openvino:
+  executorch:
+  litert:

@@ -5,3 +5,4 @@ inputs:
   positions: {shape: [1, time], dtype: int64, from: positions}
 schedules:
   sentences: {chunks: [9, 1, 30]}
+backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]

@@ -16,3 +16,6 @@ backends:
   ncnn:
   coreml:
   coreml-mil:
+  openvino:
+  executorch:
+  litert:

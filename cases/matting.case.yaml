@@ -11,3 +11,6 @@ backends:
   ncnn:
   coreml:
   coreml-mil:
+  openvino:
+  executorch:
+  litert:

@@ -10,3 +10,4 @@ schedules:
   speech: {chunk: 512, left: 64}
 backends:
   onnxruntime: {optimization: all}
+  openvino:

@@ -12,3 +12,4 @@ schedules:
   speech: {chunk: 512, left: 64}
   # The cell state keeps growing in silence, and rounding errors with it.
   silence: {chunk: 512, left: 64, steps: 100, inputs: {audio: {constant: 0}}}
+backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]

@@ -25,3 +25,6 @@ backends:
       c: {shape: [1, 128]}
   coreml: *rewritten
   coreml-mil: *rewritten
+  openvino:
+  executorch: *rewritten
+  litert: *rewritten

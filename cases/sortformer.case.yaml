@@ -18,3 +18,6 @@ backends:
     xfail: {stage: load, reason: "ncnn has no layer for gather, which packs the rows, nor for comparing with a length"}
   coreml:
   coreml-mil:
+  openvino:
+  executorch:
+  litert:

@@ -5,3 +5,4 @@ inputs:
 outputs: [decoder_out]
 schedules:
   tokens: {steps: 10}
+backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]

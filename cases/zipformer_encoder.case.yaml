@@ -14,3 +14,6 @@ backends:
     adapter: models/zipformer_ncnn.py:PerLayerState
   coreml:
   coreml-mil:
+  openvino:
+  executorch:
+  litert:

@@ -57,9 +57,38 @@ jobs:
           path: reports/tox
           overwrite: true
 
+  runtimes:
+    name: ${{ matrix.backend }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        backend: [openvino, executorch, litert]
+    steps:
+      - uses: actions/checkout@08c6903cd8c0fde910a37f88322edcfb5dd907a8 # v5.0.0
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
+        with:
+          python-version: "3.11"
+      - run: python -m pip install tox tox-uv
+      - name: Check the cases
+        env:
+          BACKEND: ${{ matrix.backend }}
+        run: tox run -e "$BACKEND"
+      - uses: actions/upload-artifact@b7c566a772e6b6bfb58ed0dc250532a479d7789f # v6.0.0
+        if: ${{ !cancelled() }}
+        with:
+          name: equiv-results-${{ matrix.backend }}
+          path: reports/tox
+          overwrite: true
+
   report:
     name: Report
-    needs: check
+    needs: [check, runtimes]
     if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     timeout-minutes: 15
@@ -93,14 +122,14 @@ jobs:
       - run: python -m pip install tox tox-uv
       - name: Merge the results
         env:
-          CHECKS: ${{ needs.check.result }}
+          SUCCEEDED: ${{ needs.check.result == 'success' && needs.runtimes.result == 'success' }}
         run: |
           options=()
           if [[ -f "$RUNNER_TEMP/baseline/results.json" ]]; then
             options+=(--baseline "$RUNNER_TEMP/baseline/results.json")
           fi
           # A job that died before its tests leaves no results, and must not leave a green report.
-          if [[ "$CHECKS" != success ]]; then
+          if [[ "$SUCCEEDED" != true ]]; then
             options+=(--problem "Not every job succeeded. One that failed before its tests has no results here.")
           fi
           tox run -e report -- "${options[@]}"

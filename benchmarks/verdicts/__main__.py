@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,7 +12,8 @@ from benchmarks.verdicts import tables
 from benchmarks.verdicts.arm import Arm
 from benchmarks.verdicts.halves import HALVES
 from benchmarks.verdicts.running import Bench
-from benchmarks.verdicts.trials import Trials
+from benchmarks.verdicts.trials import DISTORTION, Trials
+from equiv.backends import registry
 from equiv.records.errors import EquivError
 
 
@@ -22,9 +24,14 @@ def main():
     parser.add_argument("--only", default="", help="run the subjects whose name contains this")
     parser.add_argument("--trained", action="store_true", help="also download and run Whisper-tiny and distilgpt2")
     parser.add_argument("--arm", metavar="COMMAND", help="also run on the ARM device whose Python this starts")
+    parser.add_argument("--backends", nargs="+", choices=registry.installed(), help="in place of each subject's own")
+    parser.add_argument("--precision", choices=DISTORTION, help="run this one alone")
     options = parser.parse_args()
+    for backend in map(registry.backend_class, options.backends or ()):
+        if missing := backend.unavailable() or backend.missing_converter():
+            parser.error(missing)
     subjects = [subject for subject in HALVES[options.half] if options.trained or not subject.is_trained]
-    subjects = [subject for subject in subjects if options.only in subject.name]
+    subjects = [narrowed(subject, options) for subject in subjects if options.only in subject.name]
     if not subjects:
         parser.error(f"no subject of the {options.half} half has '{options.only}' in its name")
     if options.smallest:
@@ -36,6 +43,11 @@ def main():
         parser.error(str(error))
     with tempfile.TemporaryDirectory() as scratch:
         print(tables.verdicts(list(trials(subjects, options.seeds, arm, Path(scratch)))))
+
+
+def narrowed(subject, options):
+    precisions = tuple(precision for precision in subject.precisions if options.precision in (None, precision))
+    return replace(subject, runtimes=tuple(options.backends or subject.runtimes), precisions=precisions)
 
 
 def trials(subjects, seeds, arm, scratch):

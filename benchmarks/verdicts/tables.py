@@ -16,7 +16,8 @@ def verdicts(trials):
     rows = [_row(title, group) for title, group in groups.items() if group]
     table = tabulate(rows, ("wrong verdicts", "of", "calibrated", *CONSTANTS, "on ARM: of", "calibrated"), "github")
     notes = [note for title, group in groups.items() for note in _notes(title, group)]
-    notes += [f"{NO_LOAD} on ARM in {trial.precision}: {trial.label}" for trial in trials if trial.kind == NO_LOAD]
+    unloaded = [trial for trial in trials if trial.kind == NO_LOAD]
+    notes += [f"{NO_LOAD}{' on ARM' if t.on_arm else ''} in {t.precision}: {t.label}" for t in unloaded]
     return "\n".join([table, "", *notes])
 
 

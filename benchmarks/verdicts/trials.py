@@ -37,7 +37,7 @@ class Trials:
     def __init__(self, subject, bench, precision, device):
         self._subject, self._bench, self._precision, self._arm = subject, bench, precision, device
         self._floors = bench.floors(precision)
-        self._a_correct_stream = None
+        self._a_correct_stream = bench.expected  # Until a runtime gives one.
 
     def __iter__(self):
         for runtime in self._subject.runtimes:
@@ -59,8 +59,12 @@ class Trials:
 
     def _conversions(self, runtime, directory):
         bench = self._bench
-        target, artifact = bench.convert(runtime, self._precision, self._subject.exporter, directory)
-        self._a_correct_stream = bench.on_session(registry.create(runtime, target).load(artifact, bench.signature))
+        try:
+            target, artifact = bench.convert(runtime, self._precision, self._subject.exporter, directory)
+            self._a_correct_stream = bench.on_session(registry.create(runtime, target).load(artifact, bench.signature))
+        except Exception as error:
+            yield self._not_loaded(f"on {runtime}", error, on_arm=False)
+            return
         yield self._judge(f"on {runtime}", CORRECT, self._a_correct_stream)
         if self._arm and runtime in arm.RUNTIMES:
             yield self._on_arm(target, artifact)
@@ -71,10 +75,13 @@ class Trials:
         try:
             session = self._arm.load(target, artifact, self._bench.signature, with_winograd=is_wrong)
         except EquivError as error:
-            return Trial(f"{self._label(name)}: {str(error)[:160]}", self._precision, True, NO_LOAD, "error", 0, {})
+            return self._not_loaded(name, error, on_arm=True)
         actual = self._bench.on_session(session)
         kind = REAL_FAULT if is_wrong else CORRECT
         return self._judge(name, kind, actual, session.execution().arithmetic, on_arm=True)
+
+    def _not_loaded(self, name, error, on_arm):
+        return Trial(f"{self._label(name)}: {str(error)[:160]}", self._precision, on_arm, NO_LOAD, "error", 0, {})
 
     def _seeded_faults(self):
         """Half precision is tried on structural faults alone: the others are of the size of its rounding, or less."""

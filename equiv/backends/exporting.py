@@ -29,11 +29,22 @@ def export(program: Program, dtype: torch.dtype | None) -> torch.export.Exported
 
 
 def dynamic_axes(port: Port) -> dict[int, Any]:
-    """One input's entry in `dynamic_shapes`.
+    """One input's entry in `dynamic_shapes`."""
+    return {axis: torch.export.Dim.DYNAMIC(max=bound) for axis, bound in _bounds(port).items()}
 
-    It has no lower bound, which no runtime enforces and which the exporter would have to prove for every layer.
-    """
-    return {axis: torch.export.Dim.DYNAMIC(max=max(greatest, 2)) for axis, (_, greatest) in port.dynamic.items()}
+
+def dynamic_shapes_source(signature: Signature) -> str:
+    """`dynamic_shapes` as Python source, for a bug script."""
+    entries = [
+        ", ".join(f"{axis}: torch.export.Dim.DYNAMIC(max={bound})" for axis, bound in _bounds(port).items())
+        for port in signature.inputs
+    ]
+    return "[" + ", ".join(f"{{{entry}}}" for entry in entries) + "]" if any(entries) else "None"
+
+
+def _bounds(port: Port) -> dict[int, int]:
+    """Upper ones alone. No runtime enforces a lower bound, which the exporter would have to prove for every layer."""
+    return {axis: max(greatest, 2) for axis, (_, greatest) in port.dynamic.items()}
 
 
 def refuse_torchscript(program: Program) -> None:

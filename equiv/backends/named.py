@@ -7,6 +7,7 @@ from typing import Any, Self
 from equiv.backends import registry
 from equiv.backends.contract import Backend
 from equiv.case import Case, Target
+from equiv.case.requirements import missing_for_onnx
 
 TORCH = "torch"
 
@@ -44,13 +45,15 @@ class NamedBackend:
             return None
         return self.target.device.lower()
 
-    def reason_to_skip(self, devices: Collection[str]) -> str | None:
+    def reason_to_skip(self, case: Case, devices: Collection[str]) -> str | None:
         """Raises `EquivError` if the backend cannot be imported."""
         backend = registry.backend_class(self.kind)
         if self.device is not None and self.device not in devices:
             return f"no device '{self.device}' is given: --equiv-device {self.device}=COMMAND"
-        reason = backend.unavailable() if self.device is None else backend.missing_packages()
-        return reason if reason or self.target.artifact else backend.missing_converter()
+        for_runtime = backend.unavailable() if self.device is None else backend.missing_packages()
+        for_converter = None if self.target.artifact else backend.missing_converter()
+        for_reference = missing_for_onnx() if case.model.is_onnx else None
+        return for_runtime or for_converter or for_reference
 
     @property
     def packages(self) -> tuple[str, ...]:

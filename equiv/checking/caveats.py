@@ -66,13 +66,17 @@ def _unless_overflowing(runner: CaseRunner, entry: NamedBackend, checked: Checke
     if not places:
         return checked
     finding = f"the model overflows float16, whose greatest number is 65504: {'; '.join(places)}."
-    if target.artifact and entry.create().has_float32_parts(target.artifact):
+    if target.artifact and runner.with_runtime(_has_float32_parts, entry):
         return checked.warning(f"{finding} The artifact is right only if it keeps that in float32.")
     message = (
         f"{finding}\nThat did not show here, as {result.runtime} used float32 for it. Where it does not, the results "
         "are wrong. Scale those values down, or ship float32."
     )
     return Checked.stopped(result, StageError("run", message))
+
+
+def _has_float32_parts(_: WorkerContext, entry: NamedBackend) -> bool:
+    return bool(entry.target.artifact and entry.create().has_float32_parts(entry.target.artifact))
 
 
 def _overflows(context: WorkerContext, entry: NamedBackend, plan: ExportPlan, stream: RecordedSchedule) -> list[str]:

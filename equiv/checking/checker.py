@@ -66,7 +66,7 @@ class Checker:
         is_file = entry.is_reference and self.runner.case.model.is_onnx
         result = replace(result, runtime="ONNX Runtime, with no optimisation" if is_file else backend.runtime)
         result = replace(result, device=entry.device or "")
-        if reason := entry.reason_to_skip(self.runner.settings.devices):
+        if reason := entry.reason_to_skip(self.runner.case, self.runner.settings.devices):
             return Checked(replace(result, verdict="skipped", message=reason))
         result = replace(result, versions=versions(("torch", *entry.packages)))
         try:

@@ -39,7 +39,7 @@ class WorkAhead:
 
     def _prepare(self, runner: CaseRunner, entry: NamedBackend, schedules: Sequence[str]) -> None:
         with suppress(Exception):  # The item meets the same failure in its turn, and reports it.
-            if entry.reason_to_skip(runner.settings.devices) or machine.free_memory() < self._least_free:
+            if entry.reason_to_skip(runner.case, runner.settings.devices) or machine.free_memory() < self._least_free:
                 return
             checked = [name for name in schedules if name in runner.case.schedules and not runner.settings.update]
             if any(runner.reference_run(name).has_moved for name in checked):

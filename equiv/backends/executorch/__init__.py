@@ -12,11 +12,22 @@ from equiv.records.errors import CaseError
 from equiv.records.spec import Spec
 from equiv.records.tensors import Signature
 from equiv.sessions import Session
-from equiv.sessions.executorch.outline import Outline
 
 SESSION = "equiv.sessions.executorch.session"
 # The runtime imports most of the converter, so one process serves as the template of both.
 IMPORTS = ("torch", SESSION, "equiv.backends.executorch.conversion")
+
+BUG_SCRIPT = """
+def convert_and_run(model, examples, inputs):
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+    from executorch.exir import to_edge_transform_and_lower
+    from executorch.runtime import Runtime
+
+    exported = torch.export.export(model, examples[0], dynamic_shapes={shapes})
+    content = to_edge_transform_and_lower(exported, partitioner={partitioners}).to_executorch().buffer
+    program = Runtime.get().load_program(content)
+    return [result.numpy() for result in program.load_method("forward").execute(inputs)]
+"""
 
 
 def _word_or_code(value: Any, as_code: ValidatorFunctionWrapHandler) -> Any:
@@ -73,8 +84,21 @@ class ExecuTorch(Backend[ExecuTorchOptions]):
         settings = {"threads": self.threads, "method": self.options.method, "data": data and data.name}
         return PortableSession(SESSION, settings, [artifact, data] if data else [artifact])
 
+    def bug_script(self, signature: Signature) -> str | None:
+        from equiv.backends.exporting import dynamic_shapes_source
+
+        if self.precision != "float32" or not isinstance(self.options.partitioner, str):
+            return None
+        partitioners = "[XnnpackPartitioner()]" if self.options.partitioner == "xnnpack" else "[]"
+        return BUG_SCRIPT.format(shapes=dynamic_shapes_source(signature), partitioners=partitioners)
+
     def is_quantized(self, artifact: Path) -> bool:
-        return "int8" in Outline.read(artifact.read_bytes(), self.options.method).types
+        return "int8" in self._types_in(artifact)
 
     def has_float32_parts(self, artifact: Path) -> bool:
-        return "float32" in Outline.read(artifact.read_bytes(), self.options.method).types
+        return "float32" in self._types_in(artifact)
+
+    def _types_in(self, artifact: Path) -> frozenset[str]:
+        from equiv.sessions.executorch.outline import Outline
+
+        return Outline.read(artifact.read_bytes(), self.options.method).types

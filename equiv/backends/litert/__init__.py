@@ -11,6 +11,23 @@ from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Signature
 from equiv.sessions import Session
 
+BUG_SCRIPT = """
+def convert_and_run(model, examples, inputs):
+    import os
+
+    import litert_torch
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    os.environ["LITERT_TORCH_FULL_TFL_DECOMPS"] = "{direct_lowering:d}"
+    converted = litert_torch.convert(model.eval(), examples[0], dynamic_shapes={shapes}, enable_x64={enable_x64})
+    resolver = OpResolverType.{resolver}
+    interpreter = Interpreter(model_content=converted.model_content(), experimental_op_resolver_type=resolver)
+    run = interpreter.get_signature_runner()
+    feed = {{f"args_{{index}}": tensor.numpy() for index, tensor in enumerate(inputs)}}
+    results = run(**{{name: feed[name].astype(port["dtype"]) for name, port in run.get_input_details().items()}})
+    return [results[f"output_{{index}}"] for index in range(len(results))]
+"""
+
 
 class LiteRtOptions(Spec):
     enable_x64: bool = False
@@ -63,6 +80,15 @@ class LiteRt(Backend[LiteRtOptions]):
 
     def portable_session(self, artifact: Path) -> PortableSession:
         return PortableSession("equiv.sessions.litert", self._settings(), [artifact])
+
+    def bug_script(self, signature: Signature) -> str | None:
+        from equiv.backends.exporting import dynamic_shapes_source
+        from equiv.sessions.litert import RESOLVERS
+
+        if self.precision != "float32" or self.options.delegate_library:
+            return None
+        resolver = RESOLVERS[self.options.delegate].name
+        return BUG_SCRIPT.format(shapes=dynamic_shapes_source(signature), resolver=resolver, **dict(self.options))
 
     def is_quantized(self, artifact: Path) -> bool:
         from equiv.sessions.litert import is_quantized

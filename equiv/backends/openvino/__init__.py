@@ -9,10 +9,23 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from equiv.backends import onnx_outline
 from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.records.spec import AnyCase, Spec
-from equiv.records.tensors import Signature
+from equiv.records.tensors import Port, Signature
 from equiv.sessions import Session
 
 SESSION = "equiv.sessions.openvino.session"
+BUG_SCRIPT = """
+def convert_and_run(model, examples, inputs):
+    import os
+
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    import openvino as ov
+
+    converted = ov.convert_model({source}, input={shapes})
+    ov.save_model(converted, "model.xml", compress_to_fp16=False)
+    request = ov.Core().compile_model("model.xml", {device_name!r}, {properties!r}).create_infer_request()
+    request.infer([tensor.numpy() for tensor in inputs])
+    return [tensor.data.copy() for tensor in request.output_tensors]
+"""
 
 Capitals = Annotated[str, AfterValidator(str.upper)]
 Setting = Annotated[str, BeforeValidator(lambda value: ("NO", "YES")[value] if isinstance(value, bool) else value)]
@@ -75,6 +88,21 @@ class OpenVino(Backend[OpenVinoOptions]):
         beside = onnx_outline.external_data(artifact) if artifact.suffix == ".onnx" else [artifact.with_suffix(".bin")]
         return PortableSession(SESSION, self._settings(), [path for path in (artifact, *beside) if path.is_file()])
 
+    def bug_script(self, signature: Signature) -> str | None:
+        from equiv.backends.exporting import dynamic_shapes_source
+        from equiv.sessions.openvino.session import properties
+
+        options = self.options
+        if self.precision != "float32" or not (options.transformations and options.fusion):
+            return None
+        exported = f"torch.export.export(model, examples[0], dynamic_shapes={dynamic_shapes_source(signature)})"
+        return BUG_SCRIPT.format(
+            source=exported if options.exporter == "dynamo" else "model, example_input=examples[0]",
+            shapes=[sizes_of(port) for port in signature.inputs],
+            device_name=options.device_name,
+            properties=properties(**self._settings()),
+        )
+
     def is_quantized(self, artifact: Path) -> bool:
         from equiv.sessions.openvino.session import is_quantized
 
@@ -83,3 +111,8 @@ class OpenVino(Backend[OpenVinoOptions]):
     def _settings(self) -> dict[str, Any]:
         options = self.options.model_dump(include={"device_name", "config", "fusion"})
         return {"threads": self.threads, "precision": self.precision, **options}
+
+
+def sizes_of(port: Port) -> list[int]:
+    """As OpenVINO writes a shape. It needs no bound for a dynamic axis."""
+    return [-1 if axis in port.dynamic else size for axis, size in enumerate(port.shape)]

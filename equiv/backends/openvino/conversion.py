@@ -12,6 +12,7 @@ from openvino.frontend import FrontEndManager, OpConversionFailure
 
 from equiv.backends.contract import Program
 from equiv.backends.exporting import explaining_dynamic_axes
+from equiv.backends.openvino import sizes_of
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Port
 from equiv.sessions.openvino.session import reason
@@ -25,10 +26,7 @@ def convert(program: Program, path: Path, exporter: str, transformations: bool, 
                 model = _from_onnx(source, transformations)
             else:
                 from_module = partial(_from_module, exporter=exporter, transformations=transformations)
-                is_exported = exporter == "dynamo"
-                model = (
-                    explaining_dynamic_axes(from_module, program, "OpenVINO") if is_exported else from_module(program)
-                )
+                model = explaining_dynamic_axes(from_module, program, "OpenVINO")
         except OpConversionFailure as error:
             raise EquivError(f"OpenVINO cannot convert the model.\n{_summary(error)}") from None
         ov.save_model(model, path, compress_to_fp16=in_float16)
@@ -48,9 +46,10 @@ def _from_module(program: Program, exporter: str, transformations: bool) -> Any:
     if exporter == "dynamo":
         decoder = TorchFXPythonDecoder.from_exported_program(program.export())
     else:
-        decoder = TorchScriptPythonDecoder(program.module, example_input=program.tensors())
+        tracing = {"check_trace": False}  # That check fails on a model that hides state, and ours is the sharper.
+        decoder = TorchScriptPythonDecoder(program.module, example_input=program.tensors(), trace_kwargs=tracing)
     if transformations:
-        model = ov.convert_model(decoder, input=[(_shape(port), _type(port)) for port in ports])
+        model = ov.convert_model(decoder, input=[(ov.PartialShape(sizes_of(port)), _type(port)) for port in ports])
     else:
         model = _untransformed(decoder, ports)
     _separate_returned_inputs(model)
@@ -64,13 +63,9 @@ def _untransformed(decoder: Any, ports: Sequence[Port]) -> Any:
     frontend = FrontEndManager().load_by_framework("pytorch")
     source = frontend.load(decoder)
     for place, port in zip(source.get_inputs(), ports, strict=True):
-        source.set_partial_shape(place, _shape(port))
+        source.set_partial_shape(place, ov.PartialShape(sizes_of(port)))
         source.set_element_type(place, _type(port))
     return ov.Model(frontend.convert(source))
-
-
-def _shape(port: Port) -> Any:
-    return ov.PartialShape([-1 if axis in port.dynamic else size for axis, size in enumerate(port.shape)])
 
 
 def _type(port: Port) -> Any:
@@ -84,6 +79,7 @@ def _separate_returned_inputs(model: Any) -> None:
         if source.get_node().get_type_name() == "Parameter":
             same = ov.opset13.convert(source, source.get_element_type())
             result.input(0).replace_source_output(same.output(0))
+    model.validate_nodes_and_infer_types()  # Until then a result shares its names with its former source.
 
 
 def _name(tensors: Sequence[Any], ports: Sequence[Port]) -> None:

@@ -1,6 +1,5 @@
 """An ONNX file as a module, so that it is called, streamed and calibrated like any other model."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from equiv.case.requirements import missing_for_onnx
 from equiv.records.errors import EquivError
 from equiv.records.tensors import Array
 from equiv.reference.arrays import unwatched_tensor
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 def open_file(path: Path) -> "OnnxFile":
-    if not all(map(find_spec, ("onnx", "onnx_ir", "onnxruntime"))):
-        raise EquivError("an ONNX file needs ONNX Runtime; install the extra `pytest-equiv[onnxruntime]`")
+    if missing := missing_for_onnx():
+        raise EquivError(missing)
     from equiv.reference.onnx.file import OnnxFile
 
     return OnnxFile(path)

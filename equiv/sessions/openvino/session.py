@@ -16,6 +16,7 @@ from equiv.sessions.positions import by_position
 PRECISION_HINT = "INFERENCE_PRECISION_HINT"
 TYPES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 CAPABILITIES = {"float16": "FP16", "bfloat16": "BF16"}
+VIRTUAL_DEVICES = ("AUTO", "BATCH", "HETERO", "MULTI")
 INTEGER_TYPES = {"i8", "u8", "i4", "u4", "nf4"}
 # These compute nothing, so their type says nothing of the arithmetic.
 MOVERS = {"Const", "Convert", "Input", "MemoryInput", "MemoryOutput", "Output", "Reorder", "Reshape"}
@@ -42,8 +43,7 @@ class OpenVinoSession(Session):
         self.outputs = [*self._out, *map(next_name, self._variables.shown)]
         if not fusion:
             _keep_every_result(model)
-        settings = _settings(core, device_name, precision, threads, fusion) | dict(config)
-        self._compiled = _compile(core, model, device_name, settings)
+        self._compiled = _compile(core, model, device_name, properties(threads, precision, device_name, config, fusion))
         self._request = self._compiled.create_infer_request()
 
     def reset(self) -> None:
@@ -99,36 +99,46 @@ def reason(error: Exception) -> str:
     return "\n".join(line for line in lines if not line.startswith("Exception from "))
 
 
-def _settings(core: Any, device_name: str, precision: str, threads: int, fusion: bool) -> dict[str, Any]:
+def properties(
+    threads: int, precision: str, device_name: str, config: Mapping[str, str], fusion: bool
+) -> dict[str, str]:
     """Left alone, OpenVINO computes in 16 bits where it can, and quantises activations and attention's cache."""
     precision = "float32" if precision == "int8" else precision
-    kind = device_name.partition(":")[0].partition(".")[0]
-    if kind not in ("AUTO", "HETERO", "MULTI", "BATCH") and kind not in {
-        d.partition(".")[0] for d in core.available_devices
-    }:
-        raise EquivError(f"OpenVINO finds no device '{device_name}'; it has {', '.join(core.available_devices)}")
-    if kind != "CPU":
-        return {PRECISION_HINT: TYPES[precision]}
-    if precision != "float32" and CAPABILITIES[precision] not in core.get_property(kind, "OPTIMIZATION_CAPABILITIES"):
-        if precision == "bfloat16":
-            raise EquivError("this CPU cannot compute in bfloat16; check it on a 'device' that can")
-        # The weights are float16 all the same, and the result says what was computed in.
-        # Asked for float16, such a CPU would take bfloat16 without a word.
-        precision = "float32"
-    settings = {
-        PRECISION_HINT: TYPES[precision],
-        "KV_CACHE_PRECISION": TYPES[precision],
+    if _kind_of(device_name) != "CPU":
+        return {PRECISION_HINT: TYPES[precision], **config}
+    computed_in = TYPES[_on_this_cpu(precision)]
+    return {
+        PRECISION_HINT: computed_in,
+        "KV_CACHE_PRECISION": computed_in,
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
         "INFERENCE_NUM_THREADS": str(threads),
         "ENABLE_CPU_PINNING": "NO",  # Every worker would pin itself to the same core.
+        **({} if fusion else {"SNIPPETS_MODE": "DISABLE"}),
+        **config,
     }
-    return settings if fusion else settings | {"SNIPPETS_MODE": "DISABLE"}
+
+
+def _on_this_cpu(precision: str) -> str:
+    """Asked for a type that it lacks, the CPU would take another without a word, even bfloat16 for float16."""
+    if precision == "float32" or CAPABILITIES[precision] in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        return precision
+    if precision == "bfloat16":
+        raise EquivError("this CPU cannot compute in bfloat16; check it on a 'device' that can")
+    return "float32"  # The weights are float16 all the same, and the result says what was computed in.
+
+
+def _kind_of(device_name: str) -> str:
+    """`GPU` for `GPU.1`, and `HETERO` for `HETERO:GPU,CPU`."""
+    return device_name.partition(":")[0].partition(".")[0]
 
 
 def _compile(core: Any, model: Any, device_name: str, settings: Mapping[str, Any]) -> Any:
     try:
         return core.compile_model(model, device_name, settings)
     except RuntimeError as error:
+        if _kind_of(device_name) not in (*VIRTUAL_DEVICES, *map(_kind_of, core.available_devices)):
+            present = ", ".join(core.available_devices)
+            raise EquivError(f"OpenVINO finds no device '{device_name}'; it has {present}") from None
         if unknown := [key for key in settings if f"nsupported property {key}" in str(error)]:
             raise CaseError(f"config: {device_name} has no property '{unknown[0]}'; remove it") from None
         raise EquivError(f"OpenVINO cannot compile the model for {device_name}.\n{reason(error)}") from None
