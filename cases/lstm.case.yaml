@@ -18,4 +18,5 @@ backends:
   coreml-mil:
   openvino:
   executorch:
+    xfail: {stage: convert, reason: "torch.export unrolls an LSTM, so its length cannot be dynamic"}
   litert:

@@ -7,13 +7,14 @@ outputs: [speech]
 schedules:
   speech: {chunk: 512}
 backends:
-  onnxruntime:
+  onnxruntime: &vendors
     artifact: pkg://silero_vad/data/silero_vad.onnx
     left: 64
     state:
       state: {shape: [2, 1, 128]}
     names: {audio: input, speech: output, next_state: stateN}
-  # Neither pnnx nor coremltools converts the vendor's file, so they get the module of silero_vad.case.yaml.
+  openvino: *vendors
+  # The other converters cannot read the vendor's TorchScript, so they get the module of silero_vad.case.yaml.
   ncnn: &rewritten
     model:
       factory: models/silero_vad.py:SileroVad
@@ -25,6 +26,5 @@ backends:
       c: {shape: [1, 128]}
   coreml: *rewritten
   coreml-mil: *rewritten
-  openvino:
   executorch: *rewritten
   litert: *rewritten

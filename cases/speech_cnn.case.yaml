@@ -12,5 +12,6 @@ backends:
   coreml:
   coreml-mil:
   openvino:
-  executorch:
-  litert:
+  executorch: &exported
+    xfail: {stage: convert, reason: "torch.export cannot read TorchScript"}
+  litert: *exported
