@@ -41,11 +41,12 @@ class Project:
         assert old in text
         (self.path / name).write_text(text.replace(old, new), encoding="utf-8")
 
-    def run(self, *arguments, **how):
+    def run(self, *arguments, diagnose=False, **how):
         """Run pytest, and return its results by item."""
         results = self.path / "reports/results.json"
         results.unlink(missing_ok=True)
-        self.outcome = self.pytester.runpytest_inprocess("--equiv-no-diagnosis", *arguments, **how)
+        flags = [] if diagnose else ["--equiv-no-diagnosis"]
+        self.outcome = self.pytester.runpytest_inprocess(*flags, *arguments, **how)
         self.output = self.outcome.stdout.str() + self.outcome.stderr.str()
         self.report = json.loads(results.read_bytes()) if results.exists() else {"results": []}
         return {f"{r['backend']}[{r['schedule']}]": r for r in self.report["results"]}

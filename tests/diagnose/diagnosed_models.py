@@ -191,3 +191,47 @@ class Explodes(nn.Module):
 class Unsupported(nn.Module):
     def forward(self, x):
         return torch.where(x > 0, x, x.sort().values)
+
+
+class Magnifier(nn.Module):
+    """Its last layer is right, and magnifies the slight error of the activation before it."""
+
+    def __init__(self, approximate="none"):
+        super().__init__()
+        self.approximate, self.fc1, self.fc2 = approximate, nn.Linear(4, 4), nn.Linear(4, 4)
+        self.fc2.weight.data *= 1000
+
+    def forward(self, x):
+        hidden = F.gelu(self.fc1(x) * 3, approximate=self.approximate)
+        return self.fc2(hidden)
+
+
+class ShortChunks(nn.Module):
+    def forward(self, x):
+        y = x.tanh()
+        if x.shape[1] < 4:
+            y = y * 2
+        return y + 1
+
+
+class Echo(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear, self.last = nn.Linear(4, 4), None
+
+    def forward(self, x):
+        y = self.linear(x)
+        if self.last is not None:
+            y = y + 0.5 * self.last
+        self.last = y
+        return y
+
+
+class Forgetful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.front, self.gru, self.out = nn.Linear(4, 4), nn.GRU(4, 6, batch_first=True), nn.Linear(6, 4)
+
+    def forward(self, x):
+        hidden, _ = self.gru(self.front(x))
+        return self.out(hidden).sigmoid()
