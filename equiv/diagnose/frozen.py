@@ -42,7 +42,7 @@ def place_frozen(trials: Trials, observed: Recording) -> bool:
     others.pop(first.origin.describe(root), None)
     notes = [note, f"That takes the example's values here too: {'; '.join(others)}."] if others else [note]
     run.add(replace(first.origin.diagnosis(root, notes, confirmed=True), cause="frozen"))
-    if run.script_path and (operation := _demonstration(first, trials.tape)):
+    if run.script_path and (operation := demonstration(first, trials.tape)):
         trials.sample([operation], with_examples=True)
         if (trial := trials.attempt([operation])).differs:
             offer_script(run, entry, trial)
@@ -87,7 +87,7 @@ def _groups(changed: Sequence[Escape]) -> Iterator[list[Escape]]:
         yield [escape for escape in changed if escape.origin.line == line]
 
 
-def _demonstration(escape: Escape, tape: Tape) -> Operation | None:
+def demonstration(escape: Escape, tape: Tape) -> Operation | None:
     """A call that adds the escaped value to the tensor that it came from, and so shows whether it is frozen."""
     names = (node.id for node in ast.walk(escape.code) if isinstance(node, ast.Name))
     reads = tuple(dict.fromkeys(name for name in names if name in tape.shapes))

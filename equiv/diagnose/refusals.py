@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from equiv.backends.named import NamedBackend
 from equiv.diagnose import jobs
 from equiv.diagnose.excerpts.narrowing import Fails, smallest
 from equiv.diagnose.excerpts.trials import Trial, Trials
+from equiv.diagnose.frozen import demonstration
 from equiv.diagnose.operators import MOST_LISTED, listed, place_of
 from equiv.diagnose.run import DiagnosisRun, OutOfTime
 from equiv.diagnose.tape.jobs import failing_tape
-from equiv.diagnose.tape.records import Operation, Tape
+from equiv.diagnose.tape.records import Operation
 from equiv.diagnose.taps import Line
 from equiv.records.errors import EquivError, StageError
 from equiv.records.results import Diagnosis
@@ -32,32 +34,43 @@ def place_error(run: DiagnosisRun, entry: NamedBackend, stream: RecordedSchedule
     except StageError:  # The model fails in PyTorch already, and the message has its frames.
         return Diagnosis()
     where = jobs.FailingSteps(plan, stream, range(error.step, error.step + 1))
-    tape = runner.with_model(failing_tape, entry, where)
+    trials = Trials(run, entry, where, runner.with_model(failing_tape, entry, where), compares=False)
     if error.raised_at:
-        return _raised_at(Line(*error.raised_at), tape, root)
-    found = _refused(Trials(run, entry, where, tape, compares=False), error)
+        return _raised_at(Line(*error.raised_at), trials, error, root)
+    found = _refused(trials, error) or _refused_values(trials, error)
     if not found:
         raise EquivError("converted apart from the model, its calls do not fail in this way")
     return _diagnosis(found, root)
 
 
-def _raised_at(line: Line, tape: Tape, root: Path) -> Diagnosis:
+def _raised_at(line: Line, trials: Trials, error: StageError, root: Path) -> Diagnosis:
     """What exporters refuse as they run a model is mostly a value that Python takes from a tensor."""
-    origins = [escape.origin for escape in tape.escapes if not escape.is_size]
-    origins += [operation.origin for operation in reversed(tape.operations)]
-    notes = ["The converter raised the error at this line."]
-    if origin := next((origin for origin in origins if origin.line == line), None):
-        return origin.diagnosis(root, notes, confirmed=True)
-    return Diagnosis()
+    operations = [operation for operation in trials.tape.operations if operation.origin.line == line]
+    escapes = [escape for escape in trials.tape.escapes if escape.origin.line == line and not escape.is_size]
+    origins = [part.origin for part in escapes or operations]
+    if not origins:
+        return Diagnosis()
+    operators = dict.fromkeys(origin.operator for origin in origins)
+    if len(operators) > 1 and not escapes and (found := _alone(trials, operations, _fails_like(error))):
+        return _diagnosis(found, root)
+    place = origins[0].diagnosis(root, ["The converter raised the error at this line."], confirmed=True)
+    return replace(place, operator=" or ".join(operators))
+
+
+def _fails_like(error: StageError) -> Fails:
+    said = _words(error.message)
+    return lambda trial: trial.error is not None and _words(trial.error.message.partition("\n")[0]) <= said
+
+
+def _refused_values(trials: Trials, error: StageError) -> list[Trial]:
+    """Lines at which Python takes a size that was to stay dynamic. `torch.export` objects only when it has finished."""
+    shown = (demonstration(escape, trials.tape) for escape in trials.tape.escapes if not escape.is_size)
+    return _alone(trials, [operation for operation in shown if operation], _fails_like(error))
 
 
 def _refused(trials: Trials, error: StageError) -> list[Trial]:
     """Smallest excerpts that fail as the model did: one for each line that does."""
-    said = _words(error.message)
-
-    def fails(trial: Trial) -> bool:
-        return trial.error is not None and _words(trial.error.message.partition("\n")[0]) <= said
-
+    said, fails = _words(error.message), _fails_like(error)
     tape = trials.tape
     operations = [op for op in tape.leading_to(tape.results) if not tape.variables.isdisjoint(op.results)]
     named = [op for op in operations if op.origin.operator.rpartition(".")[2].strip("_").lower() in said]
