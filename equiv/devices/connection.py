@@ -19,7 +19,7 @@ from equiv.devices import bundle
 from equiv.records.errors import CaseError, DeviceError, EquivError, Stage
 from equiv.workers import ending
 
-MAX_BANNER_BYTES = 2**20
+MAX_BANNER_BYTES = 2**16
 EXIT_SECONDS = 2
 
 
@@ -84,7 +84,7 @@ class Device:
             if not line:
                 raise EOFError
             if skipped > MAX_BANNER_BYTES:
-                raise wire.Garbled("over a megabyte of text before its greeting")
+                raise wire.Garbled("over 64 KiB of text before its greeting")
             if line.strip() == bundle.SEND_AGENT:
                 self._write(bundle.agent())
             elif line.strip():

@@ -20,7 +20,7 @@ Imports = tuple[tuple[str, ...], ...]
 OUR_IMPORTS: Imports = (("equiv.runner",),)
 TORCH_IMPORTS: Imports = (*OUR_IMPORTS, ("equiv.export.program", "equiv.reference.host", "equiv.calibrate"))
 
-TAIL_BYTES = 2000
+TAIL_BYTES, TAIL_LINES = 2000, 30
 GRACE_SECONDS = 3
 DEFAULT_VARIABLES = {
     # One thread keeps results the same in serial and parallel runs, and parallel runs from fighting over cores.
@@ -131,4 +131,5 @@ def tail_of(log: IO[bytes]) -> str:
     size = log.seek(0, os.SEEK_END)
     log.seek(max(0, size - TAIL_BYTES))
     text = without_colour(log.read().decode(errors="replace"))
-    return text.replace(">>> ", "", 1).strip()  # That is the one prompt of a device's Python.
+    lines = text.replace(">>> ", "", 1).strip().splitlines()  # That is the one prompt of a device's Python.
+    return "\n".join(lines[-TAIL_LINES:])

@@ -101,7 +101,7 @@ def test_the_search_and_the_diagnosis_work_through_it(project, board):
     )
     project.pytester.makeini(f"[pytest]\nequiv_device =\n    board = {board.command()}")
     outcome = project.pytester.runpytest_inprocess("--equiv-explore=12", "-k", "explore")
-    outcome.stdout.fnmatch_lines(["*simplest failing stream*", "module: *1 (net.py:4)", "ran on: *the device 'board'*"])
+    outcome.stdout.fnmatch_lines(["*simplest failing stream*", "line: *net.py:5", "ran on: *the device 'board'*"])
     board.assert_clean()
 
 
