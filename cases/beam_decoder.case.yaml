@@ -19,3 +19,4 @@ backends:
   openvino:
   executorch:
   litert:
+    xfail: {stage: convert, reason: "litert-torch has no arange of a dynamic length, which the causal mask needs"}

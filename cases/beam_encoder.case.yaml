@@ -5,4 +5,12 @@ inputs:
   positions: {shape: [1, time], dtype: int64, from: positions}
 schedules:
   sentences: {chunks: [9, 1, 30]}
-backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]
+backends:
+  onnxruntime:
+  ncnn:
+  coreml:
+  coreml-mil:
+  openvino:
+  executorch:
+  litert:
+    xfail: {stage: convert, reason: "litert-torch has no layer norm for a dynamic length"}

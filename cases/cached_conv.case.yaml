@@ -10,4 +10,12 @@ schedules:
   steady: {chunk: 16, steps: 10}
   ragged: {chunks: [16, 1, 1, 7, 32, 2, 9]}
 whole: true
-backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]
+backends:
+  onnxruntime:
+  ncnn:
+  coreml:
+  coreml-mil:
+  openvino:
+  executorch:
+  litert:
+    xfail: {stage: convert, reason: "litert-torch has no ReLU for a dynamic length"}

@@ -17,6 +17,6 @@ backends:
   coreml:
   coreml-mil:
   openvino:
-  executorch:
+  executorch: &exported
     xfail: {stage: convert, reason: "torch.export unrolls an LSTM, so its length cannot be dynamic"}
-  litert:
+  litert: *exported

@@ -9,4 +9,12 @@ schedules:
   steady: {first: 13, chunk: 8, left: 2, right: 2, edge: repeat, frames: 80, tail: short}
   ragged: {chunks: [14, 1, 2, 7, 3, 10, 1, 5], left: 2, right: 2, edge: repeat, frames: 43}
 whole: {method: offline, delay: 5}
-backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]
+backends:
+  onnxruntime:
+  ncnn:
+  coreml:
+  coreml-mil:
+  openvino:
+  executorch:
+  litert:
+    xfail: {stage: convert, reason: "litert-torch has no ReLU for a dynamic length"}

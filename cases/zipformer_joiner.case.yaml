@@ -7,4 +7,11 @@ outputs: [logits]
 schedules:
   greedy: {steps: 5, sizes: {hypotheses: 1}}
   beam: {steps: 5, sizes: {hypotheses: 4}}
-backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]
+backends:
+  onnxruntime:
+  ncnn:
+  coreml:
+  coreml-mil:
+  openvino:
+  executorch:
+  litert: {direct_lowering: true}

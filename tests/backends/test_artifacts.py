@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 
@@ -128,3 +129,12 @@ def test_a_custom_ncnn_layer(check_text, tmp_path):
     assert "it has no layer for Twice" in check_text(text % "", "ncnn").message
     result = check_text(text % "layers: layers.py:register", "ncnn")
     assert result.passed, result.message
+
+
+def test_ready_made_files_need_no_converter(project, artifacts, monkeypatch):
+    shutil.copytree(artifacts, project.path, dirs_exist_ok=True)
+    absent = "import sys; sys.modules.update(dict.fromkeys(['onnx', 'onnxscript', 'pnnx']))"
+    monkeypatch.setenv("PYTHONPATH", str(project.write("absent/sitecustomize.py", absent).parent), prepend=os.pathsep)
+    others = "      param: {use: ncnn, artifact: m.ncnn.param}\n      ncnn:\n      onnxruntime:"
+    project.write("a.case.yaml", CASE % "onnxruntime, artifact: exact.onnx" + others)
+    project.pytester.runpytest_subprocess("--equiv-update").assert_outcomes(passed=3, skipped=2)

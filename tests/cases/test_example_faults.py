@@ -26,7 +26,8 @@ def check(cases, request):
 
     def run(name, backend, schedule, options=None, **keys):
         content = yaml.safe_load((cases / f"{name}.case.yaml").read_text()) | keys
-        content["backends"] = {backend: (content.get("backends", {}).get(backend) or {}) | (options or {})}
+        entries = content["backends"] if isinstance(content["backends"], dict) else {}
+        content["backends"] = {backend: (entries.get(backend) or {}) | (options or {})}
         path = cases / f"{request.node.originalname}.case.yaml"
         path.write_text(yaml.safe_dump(content, sort_keys=False))
         return equiv.check(equiv.load_case(path), backend, schedule)

@@ -156,6 +156,7 @@ def test_a_target_without_ml_programs_is_refused():
 
 def test_an_ordinary_conversion_is_silent_and_leaves_nothing_behind(tmp_path, capfd, monkeypatch):
     program = program_of(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), {"x": normal(1, 3, 8)})
+    torch.backends.mha.set_fastpath_enabled(True)  # Any test that builds a reference in this process turns it off.
     scratch = tmp_path / "scratch"
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))

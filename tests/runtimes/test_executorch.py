@@ -1,5 +1,49 @@
-from equiv.testing import BackendContract
+import torch
+from runtime_suite import RuntimeSuite, conv_and_example
+
+PARTITIONERS = """
+from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+
+def floats():
+    return XnnpackPartitioner(config_precisions=ConfigPrecisionType.FP32)
+
+def nothing():
+    return []
+"""
 
 
-class TestContract(BackendContract):
+class TestExecuTorch(RuntimeSuite):
     backend = "executorch"
+    ready_made = "artifact: m.pte"
+
+    def write_as_the_vendor_says(self, module, example, folder):
+        from executorch.exir import to_edge
+
+        (folder / "m.pte").write_bytes(to_edge(torch.export.export(module, example)).to_executorch().buffer)
+
+    def test_a_chunk_too_long_for_a_ready_made_file_is_an_error(self, check_text, tmp_path):
+        self.write_as_the_vendor_says(*conv_and_example(), tmp_path)
+        result = check_text(self.conv_case(self.ready_made).replace("chunk: 4", "chunk: 5"), "it")
+        assert (result.verdict, result.stage) == ("error", "run")
+        assert "[1, 3, 4]" in result.message
+
+    def test_a_partitioner_of_the_users_must_take_something(self, check_text, tmp_path):
+        (tmp_path / "parts.py").write_text(PARTITIONERS)
+        result = check_text(self.conv_case("partitioner: parts.py:floats"), "it")
+        assert (result.verdict, result.provider) == ("pass", "XnnpackBackend"), result.message
+        assert "took no part" in check_text(self.conv_case("partitioner: parts.py:nothing"), "it").message
+
+    def test_an_axis_that_cannot_be_dynamic_is_an_error_that_says_so(self):
+        gru = {"factory": "torch.nn:GRU", "args": [2, 2]}
+        keys = {"model": gru, "inputs": {"x": {"shape": ["time", 1, 2]}}, "schedules": {"s": {"chunks": [3, 2]}}}
+        result = self.result(keys)
+        assert (result.verdict, result.stage) == ("error", "convert")
+        assert "with a dynamic axis (axis 0 of 'x', from 2 to 3), though it can with fixed shapes" in result.message
+
+    def test_a_known_fault_is_placed(self, tmp_path):
+        result = self.known_fault("grouped_deconv", tmp_path)
+        assert (result.stage, result.diagnosis.operator) == (
+            "convert",
+            "torch.nn.ConvTranspose2d, torch.nn.BatchNorm2d",
+        )

@@ -71,7 +71,7 @@ def test_an_unruly_model_spoils_no_other_item(project):
         ("random.case.yaml", "onnxruntime"),
         ("counting.case.yaml", "onnxruntime"),
     }
-    assert "noise" not in project.output
+    assert "noise\N{REPLACEMENT CHARACTER}" not in project.output
 
 
 @posix

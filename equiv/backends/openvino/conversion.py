@@ -1,5 +1,6 @@
 """From a PyTorch module or an ONNX file to OpenVINO's .xml and .bin."""
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -28,7 +29,7 @@ def convert(program: Program, path: Path, exporter: str, transformations: bool, 
                 from_module = partial(_from_module, exporter=exporter, transformations=transformations)
                 model = explaining_dynamic_axes(from_module, program, "OpenVINO")
         except OpConversionFailure as error:
-            raise EquivError(f"OpenVINO cannot convert the model.\n{_summary(error)}") from None
+            raise EquivError(_refusal(error)) from None
         ov.save_model(model, path, compress_to_fp16=in_float16)
         del model  # It maps the ONNX file's weights, and Windows cannot remove an open file.
 
@@ -90,6 +91,12 @@ def _name(tensors: Sequence[Any], ports: Sequence[Port]) -> None:
         tensor.get_tensor().set_names({port.name})
 
 
-def _summary(error: Exception) -> str:
-    """The operators that failed, without the advice on reporting them."""
-    return reason(error).partition("To facilitate the conversion")[0].strip()
+def _refusal(error: Exception) -> str:
+    """The operators that failed, and why. The converter's own message spreads that over a page."""
+    log = reason(error).partition("To facilitate the conversion")[0].strip()
+    listed = re.findall(r"^-- (?:Conversion is failed for|No conversion rule found for operations): (.*)", log, re.M)
+    operators = [name for name in ", ".join(listed).split(", ") if name not in ("", "SequenceMark")]
+    if not operators:
+        return f"OpenVINO cannot convert the model.\n{log}"
+    reasons = dict.fromkeys(re.findall(r"^\[\w+ Frontend\] (.*)", log, re.M))
+    return "\n".join([f"OpenVINO cannot convert {', '.join(operators)}.", *reasons])
