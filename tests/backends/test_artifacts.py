@@ -131,6 +131,17 @@ def test_a_custom_ncnn_layer(check_text, tmp_path):
     assert result.passed, result.message
 
 
+def test_the_layer_that_ncnn_cannot_compute_is_named(check_text, tmp_path):
+    layers = ["Input in0 0 1 in0", "ReLU first 1 1 in0 a", "Twice stuck 1 1 a b", "ReLU last 1 1 b out0"]
+    (tmp_path / "layers.py").write_text(LAYERS.replace("return 0", "return -1"))
+    (tmp_path / "m.param").write_text("\n".join(["7767517", "4 4", *layers, ""]))
+    (tmp_path / "m.bin").touch()
+    entry = "{ncnn: {artifact: m.param, layers: layers.py:register}}"
+    result = check_text(f"{{model: models.py:Gain, inputs: {{x: {{shape: [1, 4]}}}}, backends: {entry}}}", "ncnn")
+    assert result.stage == "run"
+    assert "Twice 'stuck', layer 3 of 4 in m.param, gives nothing from [4]" in result.message
+
+
 def test_ready_made_files_need_no_converter(project, artifacts, monkeypatch):
     shutil.copytree(artifacts, project.path, dirs_exist_ok=True)
     absent = "import sys; sys.modules.update(dict.fromkeys(['onnx', 'onnxscript', 'pnnx']))"
