@@ -13,6 +13,7 @@ class Backend(NamedTuple):
     name: str
     platforms: list[str]
     devices: list[str]
+    """Empty unless every item ran on one, as they head the whole column."""
 
 
 class Row(NamedTuple):
@@ -53,5 +54,5 @@ class Grid:
 
 def _backend(name: str, results: Sequence[Result]) -> Backend:
     platforms = {result.platform for result in results}
-    devices = {result.device for result in results if result.device}
-    return Backend(name, sorted(platforms), sorted(devices))
+    devices = {result.device for result in results}
+    return Backend(name, sorted(platforms), sorted(devices) if all(devices) else [])

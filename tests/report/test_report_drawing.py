@@ -201,3 +201,9 @@ def test_a_device_and_what_it_computed_in(show):
     page = show(Run((result(), item)), at=item)
     expect(page.locator("th.backend small")).to_have_text(["linux-x86_64", "device pi", "linux-aarch64"])
     expect(page.locator(".item[open] .facts")).to_contain_text("float16 (computed in float32), the device 'pi'")
+
+
+def test_a_column_that_ran_on_a_device_only_in_part_is_not_headed_by_it(show):
+    page = show(Run((result(), result(schedule="other", device="pi"))))
+    expect(page.locator("th.backend")).to_have_count(1)
+    expect(page.locator("th.backend")).not_to_contain_text("device")
