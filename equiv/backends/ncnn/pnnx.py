@@ -19,7 +19,7 @@ from equiv.records.errors import EquivError
 from equiv.sessions.ncnn.graph import batch_axes
 from equiv.workers import ending
 
-PARAM, WEIGHTS, SCRIPT = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
+PARAM, WEIGHTS, SCRIPT, LOG = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py", "pnnx.log"
 COMPLAINT = re.compile(r"not supported|unsupported|not exists|ignore|fallback|unknown(?! CPU)|failed|unexpected", re.I)
 
 
@@ -73,9 +73,12 @@ def _run(program: Program, work: Path, binary: Path, arguments: Sequence[str]) -
         for name, values in files.items():
             np.save(work / name, values)
         command.append(f"{flag}={','.join(files)}")
-    done = subprocess.run([*command, *arguments], cwd=work, capture_output=True, text=True, errors="replace")
+    # Not a pipe: under Wine, a system process that pnnx wakes inherits it and keeps it open.
+    with (work / LOG).open("wb") as log:
+        done = subprocess.run([*command, *arguments], cwd=work, stdout=subprocess.DEVNULL, stderr=log)
+    output = (work / LOG).read_text(errors="replace")
     if done.returncode or not (work / PARAM).is_file():
         how = ending(done.returncode) if done.returncode else "wrote no model"
-        lines = [line for line in done.stderr.splitlines() if line.strip() and not line.startswith("frame #")]
+        lines = [line for line in output.splitlines() if line.strip() and not line.startswith("frame #")]
         raise EquivError("\n".join([f"pnnx {how}.", "The end of its output:", *lines[-12:]]))
-    return done.stderr
+    return output
