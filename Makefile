@@ -6,13 +6,16 @@ unexport PYTHONDONTWRITEBYTECODE
 # The cases for `make arm` and `make windows`, by name. By default, all.
 CASES ?=
 
-.PHONY: cases test lint runtimes arm windows
+.PHONY: cases test slow-tests lint runtimes arm windows
 
 cases: .venv/installed
 	$(BIN)/pytest cases/
 
 test: lint
-	$(BIN)/pytest tests/ cases/ -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest tests/ cases/ -m "not slow" -n auto --maxprocesses 4 --dist loadfile
+
+slow-tests: .venv/installed
+	$(BIN)/pytest tests/ -m slow -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

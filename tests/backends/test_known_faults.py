@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 CORPUS = Path(__file__).parents[1] / "corpus"
 STAGES = {"empty_prefix": "convert", "projected_lstm": "run", "reflect_same_conv": "convert"}
 

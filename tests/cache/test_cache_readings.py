@@ -4,6 +4,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
     import glob, importlib, os, pathlib, subprocess, sys, types
 

@@ -9,6 +9,8 @@ import equiv
 from equiv.jobs.context import WorkerContext
 from equiv.jobs.reference.recording import live_steps
 
+pytestmark = pytest.mark.slow
+
 CASES = Path(__file__).parents[2] / "cases"
 
 

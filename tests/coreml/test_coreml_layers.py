@@ -8,6 +8,8 @@ from coreml_support import assert_same, in_pytorch, session_of
 
 from equiv.backends.coreml import CoreML, CoreMLOptions, CoreMLProgram
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_table_has_sixty_distinct_layers():
     assert len({name.partition("-")[0] for name in LAYERS}) >= 60

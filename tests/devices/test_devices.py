@@ -17,6 +17,8 @@ from equiv.backends.named import NamedBackend
 from equiv.backends.onnxruntime import OnnxOptions, OnnxRuntime
 from equiv.records.tensors import Port, Signature
 
+pytestmark = pytest.mark.slow
+
 ONNX = "use: onnxruntime, exporter: torchscript"
 CASE = """
     model: models.py:Conv

@@ -12,6 +12,8 @@ import pytest
 from equiv.case.schema import CaseFile, Model, Schedule, Target, Tensor, WholeCall
 from equiv.records import results
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGES = {page.relative_to(ROOT).as_posix(): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 TOY = "docs/writing-a-backend.md"

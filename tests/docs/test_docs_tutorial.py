@@ -5,7 +5,11 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from equiv import cli
+
+pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
 NUMBER = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?|\de-\d+|\d+%|\[\d+(, \d+)+\]")

@@ -6,6 +6,8 @@ import pytest
 
 import equiv
 
+pytestmark = pytest.mark.slow
+
 MODELS = Path(__file__).parents[1] / "corpus/models.py"
 MASK = {"shape": [1, 1, 16, 16], "dtype": "bool"}
 

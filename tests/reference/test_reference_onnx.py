@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 from equiv.reference.onnx import OnnxModule
 from equiv.reference.onnx.rounding import ANALOGUES
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 SPEECH = """
     model: {file: speech.onnx}

@@ -11,6 +11,8 @@ import pytest
 from equiv import workers
 from equiv.runner import ahead, scratch
 
+pytestmark = pytest.mark.slow
+
 PATCHING = """
     import torch
     import torch.nn.functional as F

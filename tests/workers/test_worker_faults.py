@@ -11,6 +11,8 @@ import psutil
 import pytest
 from execnet.script import socketserver
 
+pytestmark = pytest.mark.slow
+
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 GOOD = "{model: models.py:Gain, inputs: {x: {shape: [1, 4]}}, backends: [ncnn]}"
@@ -78,14 +80,14 @@ def test_an_unruly_model_spoils_no_other_item(project):
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGKILL"])
 def test_an_interrupt_leaves_no_process_behind(project, ending):
     project.write("a.case.yaml", GOOD.replace("[ncnn]", "[]"))
-    project.write("endless", "#!/bin/sh\nsleep 3600\n").chmod(0o755)
+    project.write("endless", f"#!/bin/sh\nsleep 3600 &\ntouch '{project.path}/started'\nwait\n").chmod(0o755)
     project.write("b.case.yaml", GOOD.replace("[ncnn]", "{ncnn: {pnnx: endless}}"))
     run = psutil.Popen(
         [sys.executable, "-m", "pytest", "--equiv-update"],
         cwd=project.path,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
-    wait_until(lambda: any(child.name() == "sleep" for child in run.children(recursive=True)))
+    wait_until((project.path / "started").exists)
     children = run.children(recursive=True)
     run.send_signal(getattr(signal, ending))
     run.wait()
