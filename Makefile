@@ -26,7 +26,7 @@ lint: .venv/installed
 # The case fails an environment whose runtime is missing, where the tests alone would be skipped.
 # Compiling every module of three large environments would take longer than the tests do.
 runtimes: .venv/installed
-	PIP_COMPILE=0 $(BIN)/tox run-parallel -p auto --parallel-no-spinner -e litert,executorch,openvino \
+	PIP_COMPILE=0 $(BIN)/tox run-parallel -p all --parallel-no-spinner -e litert,executorch,openvino \
 		-- tests/runtimes cases/silero_vad.case.yaml
 
 arm: .emulators/arm/python

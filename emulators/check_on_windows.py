@@ -1,7 +1,7 @@
 """Usage: check_on_windows.py PYTHON [CASE...]
 
 Installs the project into the Windows Python, and checks the example cases there against the committed goldens. Then it
-goes through what a user does: writing a golden, the search, a diagnosis, xdist and the `equiv` command.
+writes a golden. If no case is named, it also tries the search, a diagnosis, xdist and the `equiv` command.
 """
 
 import json
@@ -58,12 +58,16 @@ class Windows:
         return {f"{result['backend']}[{result['schedule']}]": result for result in results}
 
 
-def as_a_user(windows):
+def write_a_golden(windows):
     (windows.folder / "net.py").write_text(MODEL)
     (windows.folder / "net.case.yaml").write_text(CASE)
-    results = windows.pytest("net.case.yaml", "--equiv-update", "--equiv-explore=3", "-k", "not wrong")
-    assert results["right[explore]"]["verdict"] == "pass"
+    windows.pytest("net.case.yaml", "--equiv-update", "--equiv-backend=torch")
     assert (windows.folder / "golden/net/default.safetensors").is_file()
+
+
+def use_the_other_features(windows):
+    results = windows.pytest("net.case.yaml", "--equiv-explore=3", "-k", "right")
+    assert results["right[explore]"]["verdict"] == "pass"
 
     results = windows.pytest("net.case.yaml", "-n", "2", expecting=1)
     assert results["right[default]"]["verdict"] == "pass"
@@ -84,7 +88,9 @@ def main(python, *names):
         (windows.folder / "pytest.ini").touch()
         files = [f"cases/{name}.case.yaml" for name in names] or ["cases"]
         windows.pytest(*files, "--equiv-require=onnxruntime", "--equiv-require=ncnn")
-        as_a_user(windows)
+        write_a_golden(windows)
+        if not names:
+            use_the_other_features(windows)
 
 
 if __name__ == "__main__":
