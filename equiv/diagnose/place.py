@@ -31,7 +31,8 @@ def place_in_conversion(
 ) -> None:
     """The experiments that need no conversion come first."""
     runner = run.runner
-    expected = runner.with_model(jobs.expect, entry, where)
+    with run.calibrating():
+        expected = runner.with_model(jobs.expect, entry, where)
     expected = replace(expected, taps=upstream(expected.taps, failing))
     original = jobs.Artifact(runner.convert(entry).artifact, where.plan.names.signature, where.names)
     observed = runner.with_runtime(jobs.read_backend, entry, original, expected.recording)

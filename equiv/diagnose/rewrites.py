@@ -23,7 +23,8 @@ EXPORT_BRANCH = (
 def place_in_variant(
     run: DiagnosisRun, entry: NamedBackend, where: FailingSteps, failing: Sequence[TensorResult]
 ) -> None:
-    every, expected = run.runner.with_reference(jobs.watch_reference, where, entry.target.float_precision)
+    with run.calibrating():
+        every, expected = run.runner.with_reference(jobs.watch_reference, where, entry.target.float_precision)
     _place(run, Rewrite(entry, where), upstream(every, failing), expected, failing)
 
 

@@ -35,6 +35,16 @@ class DiagnosisRun:
         """Keep within a small multiple of what the check itself took, in seconds."""
         self._allowed = min(self._allowed, LEAST_SECONDS + COST_MULTIPLE * cost)
 
+    @contextmanager
+    def calibrating(self) -> Iterator[None]:
+        """A check does not show this cost, as its floors come from the golden. So it is measured, and counts too."""
+        timeout = self.runner.settings.timeout
+        allowed, self._allowed, started = self._allowed, timeout, self.elapsed
+        try:
+            yield
+        finally:
+            self._allowed = min(timeout, allowed + COST_MULTIPLE * (self.elapsed - started))
+
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self._started

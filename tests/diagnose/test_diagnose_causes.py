@@ -85,6 +85,20 @@ def test_a_diagnosis_that_hangs_is_cut_short_and_the_next_check_passes(failure, 
     assert equiv.check(equiv.Case(model=model("Gain"), inputs={"x": {"shape": [1, 4]}}), "torch").passed
 
 
+def test_a_model_that_is_slow_to_calibrate_is_given_the_time(failure, monkeypatch):
+    watch_clock, delays = DiagnosisRun._watch_clock, [300]
+
+    def slow_to_calibrate(self, activity):
+        if "calibrating" in activity and delays:
+            self._started -= delays.pop()
+        watch_clock(self, activity)
+
+    monkeypatch.setattr(DiagnosisRun, "_watch_clock", slow_to_calibrate)
+    result = failure("TransposedMatVec", options=DYNAMO, inputs=PRODUCT)
+    assert not delays
+    assert result.diagnosis.confirmed, notes(result)
+
+
 def test_the_precision_is_blamed_for_what_the_search_finds(model):
     backends = {"half": {"use": "torch", "precision": "float16"}}
     case = equiv.Case(model=model("overflow"), inputs={"x": {"shape": IMAGE["x"]}}, backends=backends)
