@@ -6,6 +6,7 @@ import torch
 from equiv.calibrate.noise import SINGLE, Noise, add, is_float, read
 from equiv.calibrate.rules import UNSEEN
 from equiv.compare.measure import BLOCK
+from equiv.compare.sampling import sample_of
 from equiv.records.tensors import Array, Arrays
 from equiv.reference import TorchReference
 
@@ -17,6 +18,8 @@ Between PyTorch's AVX2 and plain kernels, uniform draws differ by up to 2 such u
 COMPUTED = 64
 """The deviation given to an initial state that code computes, in float32 units of its root mean square."""
 SAMPLE = 1024
+COMMON = 0.25
+"""The share of an argument that one value must fill to count as a constant."""
 
 
 class Weights:
@@ -83,8 +86,17 @@ def stored(noise: Noise, arguments: Arrays) -> Arrays:
     if noise.format is SINGLE:
         return arguments
     noise.rewind(stream=2)
-    rounded = {name: values for name, values in arguments.items() if not noise.is_short(values)}
-    return arguments | {name: _moved(noise, values, noise.format.rounding) for name, values in rounded.items()}
+    return arguments | {name: _rounded(noise, x) for name, x in arguments.items() if not noise.is_short(x)}
+
+
+def _rounded(noise: Noise, values: Array) -> Array:
+    """A constant, or the floor of a clipped signal, rounds alike everywhere. A norm would magnify any difference."""
+    moved = _moved(noise, values, noise.format.rounding)
+    distinct, counts = np.unique(sample_of(values), return_counts=True)
+    if counts.max(initial=0) > max(1, COMMON * counts.sum()):
+        is_common = values == distinct[counts.argmax()]
+        return np.where(is_common, moved.flat[is_common.argmax()], moved)
+    return moved
 
 
 def unsettled(noise: Noise, arguments: Arrays) -> Arrays:

@@ -427,3 +427,11 @@ def test_an_error_that_a_whole_row_shares_is_no_typical_one(calibrated):
 def test_equal_elements_may_all_have_the_same_error(calibrated):
     subject = calibrated(Apply(torch.tanh), {"constant": 0.01})
     assert [subject.verdict(lambda _, y, e=e: y + np.float32(e)) for e in (3e-7, 2e-6)] == ["pass", "mismatch"]
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_constant_stays_one_in_half_precision(calibrated, precision):
+    model = nn.Sequential(nn.LayerNorm(64), nn.Linear(64, 16))
+    subject = calibrated(model, {"constant": 0.7}, precision=precision)
+    assert subject.verdict(in_type(model, getattr(torch, precision))) == "pass"
+    assert subject.verdict(scaled(1.5)) == "mismatch"
