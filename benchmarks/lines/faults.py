@@ -106,7 +106,8 @@ class AdaptivePool(Site):
 class BoolMaskAttention(Site):
     def middle(self, h):
         heads = h.reshape(1, -1, 2, 8).transpose(1, 2)
-        is_speech = h[:, None, :, :1] > 0
+        level = h[:, None, :, :1]
+        is_speech = level > level.mean(2, keepdim=True)
         mixed = F.scaled_dot_product_attention(heads, heads, heads, is_speech & is_speech.transpose(2, 3))
         return (mixed.transpose(1, 2).flatten(2),)
 
