@@ -21,28 +21,38 @@ FRAMES, TOKENS, STEPS = 150, 8, 4
 ONNX = {"use": "onnxruntime", "exporter": "torchscript"}
 
 
+def whisper():
+    from transformers import WhisperForConditionalGeneration
+
+    return WhisperForConditionalGeneration.from_pretrained(NAME, attn_implementation="eager")
+
+
+def encoded_speech():
+    """The first three seconds of a recording."""
+    import soundfile
+    from transformers import WhisperFeatureExtractor
+
+    audio, rate = soundfile.read(SPEECH, dtype="float32")
+    features = WhisperFeatureExtractor()(audio, sampling_rate=rate, return_tensors="pt").input_features
+    with torch.no_grad():
+        return whisper().model.encoder(features).last_hidden_state[:, :FRAMES].numpy()
+
+
 class Decoder(torch.nn.Module):
-    """Scores for some tokens, given the first three seconds of a recording."""
+    """`heard` is no buffer: the quantiser rounds a constant for later readers too, so no layer could be tried alone."""
 
     def __init__(self):
-        import soundfile
-        from transformers import WhisperFeatureExtractor, WhisperForConditionalGeneration
-
         super().__init__()
-        model = WhisperForConditionalGeneration.from_pretrained(NAME, attn_implementation="eager")
-        audio, rate = soundfile.read(SPEECH, dtype="float32")
-        features = WhisperFeatureExtractor()(audio, sampling_rate=rate, return_tensors="pt").input_features
-        with torch.no_grad():
-            self.register_buffer("heard", model.model.encoder(features).last_hidden_state[:, :FRAMES].clone())
+        model = whisper()
         self.register_buffer("mask", torch.full((1, 1, TOKENS, TOKENS), -1e9).triu(1))
         decoder = model.model.decoder
         self.embed, self.positions = decoder.embed_tokens, decoder.embed_positions.weight
         self.layers, self.norm, self.head = decoder.layers, decoder.layer_norm, model.proj_out
 
-    def forward(self, tokens):
+    def forward(self, tokens, heard):
         x = self.embed(tokens) + self.positions[:TOKENS]
         for layer in self.layers:
-            x = layer(x, attention_mask=self.mask, encoder_hidden_states=self.heard, use_cache=False)
+            x = layer(x, attention_mask=self.mask, encoder_hidden_states=heard, use_cache=False)
             x = x[0] if isinstance(x, tuple) else x
         return self.head(self.norm(x))
 
@@ -72,9 +82,13 @@ def _snr(expected, actual):
 
 def compare(folder):
     int8 = ONNX | {"precision": "int8", "quantize": {"weight_type": "QUInt8", "op_types_to_quantize": ["MatMul"]}}
+    heard = encoded_speech()
     case = equiv.Case(
         model=f"{__file__}:Decoder",
-        inputs={"tokens": {"shape": [1, TOKENS], "dtype": "int64", "range": [0, 5000]}},
+        inputs={
+            "tokens": {"shape": [1, TOKENS], "dtype": "int64", "range": [0, 5000]},
+            "heard": {"shape": heard.shape, "values": heard},
+        },
         outputs=["scores"],
         schedules={"some": {"steps": STEPS}},
         backends={"float": ONNX, "int8": int8},

@@ -139,7 +139,7 @@ class _LossDiagnosis:
 
     def _exclude_layers(self, ranking: Ranking, settings: Mapping[str, Any]) -> None:
         already = self.entry.create().options.quantize.nodes_to_exclude or []
-        others = [layer for layer, _ in ranking.costs if layer not in ranking.remedy]
+        others = [layer for layer, _ in ranking.costs if layer not in ranking.remedy][:-1]  # One stays quantised.
         for spare in SPARE_LAYERS:
             layers = [*ranking.remedy, *others[:spare]]
             nodes = [node for layer in layers for node in layer.nodes]
