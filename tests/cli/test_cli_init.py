@@ -8,6 +8,8 @@ from init_models import Opaque, StackedLSTM
 
 from equiv.cli import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def project(tmp_path, monkeypatch):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 IMAGE = {"x": [1, 2, 4, 4]}
 PRODUCT = {"x": [4, 4], "y": [4]}
 CACHE = {"cache": [1, 4]}

@@ -13,6 +13,8 @@ from equiv.jobs.reference.recording import record
 from equiv.plugin.progress import StatusLine
 from equiv.runner import CaseRunner
 
+pytestmark = pytest.mark.slow
+
 MODELS = Path(__file__).with_name("explore_models.py")
 ADAPTERS = MODELS.with_name("explore_adapters.py")
 LOUD = """

@@ -13,6 +13,8 @@ from torch import nn
 import equiv
 from equiv.reference import TorchReference, weights
 
+pytestmark = pytest.mark.slow
+
 ONNX = "backends: {onnxruntime: {exporter: torchscript}}"
 CONV = """
     inputs: {x: {shape: [1, 3, time]}}
