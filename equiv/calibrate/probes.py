@@ -78,7 +78,7 @@ def _run_probes(
         reference = build()
     except Exception as error:
         return _Findings(facts=ModelFacts(f"building the model again for calibration raised {_describe(error)}"))
-    found = _Findings(unordered=_unordered_axes(reference.case, recording))
+    found = _Findings(unordered=unordered_axes(reference.case, recording))
     weights = Weights(reference)
     keeps_double = not _is_all_double(recording)
 
@@ -118,7 +118,7 @@ def _is_all_double(recording: Recording) -> bool:
     return bool(floats) and all(dtype == np.float64 for dtype in floats)
 
 
-def _unordered_axes(case: Case, recording: Recording) -> dict[str, int]:
+def unordered_axes(case: Case, recording: Recording) -> dict[str, int]:
     """The tensors that some backend may return in any order. The probes may reorder them too."""
     names = (*recording.outputs, *recording.state)
     axes: dict[str, int] = {}

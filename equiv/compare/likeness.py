@@ -17,7 +17,7 @@ from equiv.records.arithmetic import Arithmetic
 from equiv.records.tensors import Array, Step
 
 USUAL_FACTOR, GREATEST_FACTOR = 1.4, 6
-"""How far apart one tensor's floors may lie, over all steps and at any one. Another CPU moves them less than this."""
+"""How far apart one tensor's floors may lie, over all steps and at any one, and still count as the same."""
 
 
 @dataclass

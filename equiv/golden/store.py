@@ -27,6 +27,8 @@ class Header:
     weights: str
     """A digest that may explain a failure, but never causes one."""
     versions: dict[str, str]
+    basis: str = ""
+    """A digest of what its floors follow from. While that stays, an update keeps them."""
 
 
 class Golden:

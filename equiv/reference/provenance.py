@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cache, partial
 from pathlib import PurePath
@@ -17,7 +17,7 @@ import torch
 from torch import nn
 from torch.jit import ScriptModule
 
-from equiv.torch_internals import MODULE_MEMBERS, DispatchMode, pytree, script_source
+from equiv.torch_internals import MODULE_MEMBERS, DispatchMode, optimized_execution, pytree, script_source
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, range, slice, Enum, PurePath, np.generic, torch.dtype)
 _NAMESPACES = (SimpleNamespace, argparse.Namespace)
@@ -87,36 +87,48 @@ def _module_plumbing() -> set[str]:
 
 def operators_digest(module: nn.Module, calls: Iterable[Sequence[torch.Tensor]]) -> str:
     """Covers the operators that these calls execute, and the tensors that they read."""
-    operators = _Operators([*module.parameters(), *module.buffers()])
+    operators = _Operators(_content)
+    operators.number([*module.parameters(), *module.buffers()])  # Their content is the other digest's business.
     for arguments in calls:
         with torch.no_grad(), operators:
             operators.note(module(*arguments))
     return operators.digest.hexdigest()
 
 
-class _Operators(DispatchMode):
-    """Digests each operator with its arguments: the content of a tensor from outside, the origin of any other."""
+def computation_digest(module: nn.Module, calls: Iterable[Sequence[torch.Tensor]]) -> str:
+    """Covers the operators that these calls execute, and how large the weights are. Last bits do not change it."""
+    operators = _Operators(_magnitude)
+    operators.note([*module.parameters(), *module.buffers()])
+    for arguments in calls:
+        operators.number(arguments)
+        with torch.no_grad(), optimized_execution(False), operators:
+            module(*arguments)
+    return operators.digest.hexdigest()
 
-    def __init__(self, weights: Iterable[torch.Tensor]) -> None:
+
+class _Operators(DispatchMode):
+    """Digests each operator with its arguments: the description of a tensor from outside, the origin of any other."""
+
+    def __init__(self, describe: Callable[[torch.Tensor], str]) -> None:
         super().__init__()
         self.digest = hashlib.sha256()
         self._origins = torch.utils.weak.WeakIdKeyDictionary()
         self._count = 0
-        self._number(weights)  # Their content is the other digest's business.
+        self._describe = describe
 
     def note(self, value: Any) -> None:
         for leaf in pytree.tree_leaves(value):
             if torch.is_tensor(leaf) and leaf not in self._origins:
-                self._origins[leaf] = _content(leaf)
+                self._origins[leaf] = self._describe(leaf)
             self.digest.update(f"{self._origins[leaf] if torch.is_tensor(leaf) else leaf!r},".encode())
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.note((str(func), args, list((kwargs or {}).items())))
         result = func(*args, **(kwargs or {}))
-        self._number(filter(torch.is_tensor, pytree.tree_leaves(result)))
+        self.number(filter(torch.is_tensor, pytree.tree_leaves(result)))
         return result
 
-    def _number(self, tensors: Iterable[torch.Tensor]) -> None:
+    def number(self, tensors: Iterable[torch.Tensor]) -> None:
         for tensor in tensors:
             self._count += 1
             self._origins[tensor] = self._count
@@ -126,3 +138,12 @@ def _content(tensor: torch.Tensor) -> str:
     dense = tensor.detach().dequantize() if tensor.is_quantized else tensor.detach().to_dense()
     data = dense.resolve_conj().contiguous().reshape(-1).clone(memory_format=torch.contiguous_format).view(torch.uint8)
     return f"{tensor.dtype}{tuple(tensor.shape)}{hashlib.sha256(data.numpy().data).hexdigest()}"
+
+
+def _magnitude(tensor: torch.Tensor) -> str:
+    """The mean and the peak of a float tensor, to a sixteenth of an octave. Any other is described exactly."""
+    if not tensor.is_floating_point() or not tensor.numel():
+        return _content(tensor)
+    sizes = tensor.detach().to_dense().abs().float()
+    sixteenths = [(16 * size.log2()).round().item() + 0.0 for size in (sizes.mean(), sizes.max())]  # No -0.0.
+    return f"{tensor.dtype}{tuple(tensor.shape)}{sixteenths}"

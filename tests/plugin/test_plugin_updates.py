@@ -1,5 +1,8 @@
 """An update leaves a golden only if a fresh one would judge alike, and says why it does not."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 MODEL = """
@@ -69,7 +72,19 @@ def test_a_move_within_rounding_rewrites_only_if_a_stated_tolerance_would_see_it
     assert project.verdicts("--equiv-update") == {"torch[s]": "pass", "exact[s]": "pass"}
 
 
-def test_floors_that_are_wider_than_fresh_ones_do_not_stay(project, golden):
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "(y + OFFSET) - OFFSET",
+        "(y + torch.tensor(OFFSET)) - torch.tensor(OFFSET)",
+        "(y + self.offset) - self.offset",
+    ],
+)
+def test_floors_that_are_wider_than_fresh_ones_do_not_stay(project, golden, formula):
+    project.edit(
+        "net.py", "return (super().forward(x) * GAIN + OFFSET) - OFFSET", f"y = super().forward(x); return {formula}"
+    )
+    project.edit("net.py", "__init__(8, 8)", "__init__(8, 8); self.register_buffer('offset', torch.tensor(OFFSET))")
     project.edit("net.py", "1.0, 0.0", "1.0, 2000.5")
     project.edit("a.case.yaml", "[]", "{off: {use: torch, model: net.py:Off}}")
     update(project)
@@ -85,6 +100,21 @@ def test_another_cpus_last_bits_rewrite_nothing(project, golden, monkeypatch):
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     project.pytester.runpytest_subprocess("--equiv-update").assert_outcomes(passed=1)
     assert golden.read_bytes() == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["silero_vad", "sortformer"])
+def test_another_cpus_matrix_kernels_rewrite_nothing(project, monkeypatch, name):
+    """The floors of these two would come out several times as wide, or as narrow."""
+    shutil.copytree(Path(__file__).parents[2] / "cases", project.path / "cases")
+    arguments = (f"cases/{name}.case.yaml", "--equiv-update", "--equiv-backend=torch")
+    project.run(*arguments)
+    before = {path: path.read_bytes() for path in project.path.glob("golden/**/*.safetensors")}
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    monkeypatch.setenv("MKL_ENABLE_INSTRUCTIONS", "SSE4_2")
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "SSE41")
+    project.pytester.runpytest_subprocess(*arguments).assert_outcomes(passed=len(before))
+    assert [path.name for path, content in before.items() if path.read_bytes() != content] == []
 
 
 @pytest.mark.parametrize(("old", "new"), [("steps: 3", "steps: 4"), ("outputs: y", "outputs: z")])

@@ -44,7 +44,7 @@ def update(context: WorkerContext, schedule: Schedule, path: Path) -> ReferenceR
             raise
         reason = "the model or its host fails on the old decisions"
     else:
-        reason = _why_a_fresh_one_differs(context, kept)
+        reason = _why_a_fresh_one_differs(context, kept, golden.header)
         if not reason:
             return kept
     return _write(context, schedule, path, f"rewritten, as {reason}")
@@ -61,13 +61,14 @@ def _write(context: WorkerContext, schedule: Schedule, path: Path, change: str) 
         recording.steps,
         context.reference.weights_digest(),
         versions(("torch", "numpy", "pytest-equiv")),
+        _basis(context, recording),
     )
     Golden.write(path, header, recording)
     recording.path.unlink()
     return replace(replay(context, schedule, path), update=f"{relative_name(path, case.root)}: {change}")
 
 
-def _why_a_fresh_one_differs(context: WorkerContext, kept: ReferenceRun) -> str:
+def _why_a_fresh_one_differs(context: WorkerContext, kept: ReferenceRun, header: Header) -> str:
     """Empty if it would not. Both run on the golden's feeds, since a host can blow up the last bits of its own."""
     if kept.has_moved:
         return f"the model's results changed: {_listed(kept.outcome.failing)}"
@@ -77,10 +78,19 @@ def _why_a_fresh_one_differs(context: WorkerContext, kept: ReferenceRun) -> str:
     now = Recording.write(context.new_path(), rerun(context, kept.stream.schedule, iter(stored)), stored.state)
     if moved := _moved_tensors(context.case, stored, now):
         return f"the model's results changed: {_listed(moved)}"
+    if header.basis and header.basis == _basis(context, stored):
+        return ""
     fresh = calibrated(context, now, context.case.precisions)
     others = tensors_with_other_floors(zip(stored, fresh, strict=True))
     fresh.path.unlink()
     return f"calibration now finds other tolerances for {', '.join(others)}" if others else ""
+
+
+def _basis(context: WorkerContext, recording: Recording) -> str:
+    from equiv.calibrate import basis_digest
+
+    begin("reference", "noting what the model computes")
+    return basis_digest(context.reference, recording)
 
 
 def _moved_tensors(case: Case, stored: Recording, now: Recording) -> list[TensorResult]:
