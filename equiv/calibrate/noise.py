@@ -126,6 +126,10 @@ class Noise:
             return _pool()[start : start + like.size].reshape(like.shape) * factor
         return np.resize(_pool()[start : start + _POOL] * factor, like.shape)
 
+    def share(self) -> float:
+        """Between 0 and 1, and the same when mirrored."""
+        return abs(float(self.draw(np.empty(()), 1 / math.sqrt(3))))
+
     def relative(self, values: Array, deviation: float) -> Array:
         errors = self.draw(values, deviation)
         if self.format is not HALF or deviation < SINGLE.unit:

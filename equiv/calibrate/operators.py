@@ -42,10 +42,6 @@ _JUMPS = """
 """
 
 
-def _inner(operand: int) -> Rule:
-    return rules.product(operand, lambda args: args[operand].shape[-1])
-
-
 _KINDS: dict[str, Rule | None] = {
     _EXACT: None,
     "add sub rsub mul": rules.elementary,
@@ -65,8 +61,8 @@ _KINDS: dict[str, Rule | None] = {
     "sin cos": rules.periodic,
     "gelu silu hardswish glu": rules.gated,
     "mish": rules.mish,
-    "linear matmul mm bmm mv dot": _inner(0),
-    "addmm baddbmm addmv addbmm": _inner(1),
+    "linear matmul mm bmm mv dot": rules.inner_product(0),
+    "addmm baddbmm addmv addbmm": rules.inner_product(1),
     "conv1d conv2d conv3d convolution _convolution": rules.convolution,
     "sum mean nansum prod var std var_mean std_mean linalg_vector_norm norm logsumexp": rules.reduction,
     "avg_pool2d avg_pool3d _adaptive_avg_pool2d _adaptive_avg_pool3d": rules.reduction,

@@ -18,15 +18,16 @@ Call = Callable[..., Any]
 Rule = Callable[[Noise, Call, Sequence[Any]], Any]
 Terms = Callable[[Sequence[Any]], float]
 """From an operator's arguments to the length of its sums."""
+Shortening = Callable[[Sequence[Any], float], Sequence[Any]]
+"""From an operator's arguments to those with which its sums stop after this share of their terms."""
 
 APPROXIMATION = 1.4
 """The absolute error of an approximated activation, in float32 roundings."""
 WINOGRAD = 450
 """The error of a 3x3 convolution on 6x6 tiles, in float32 units of the largest results nearby."""
 LONG_SUM = 100
-RESCALE = 0.8125
-"""Scaling by this changes how every partial sum rounds, and nothing else."""
-OWN_ERROR = 4
+PARTIAL_SUMS = 0.5
+"""The error that a long sum gets from its partial sums, as a share of that from its terms and result."""
 CANCELLING, FLUSHING = HALF.unit, HALF.tiny
 """The absolute error of an activation that is worked out in float16: if it subtracts from 1, and if it does not.
 
@@ -182,7 +183,7 @@ def mish(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     return result
 
 
-def product(operand: int, terms: Terms) -> Rule:
+def _product(operand: int, terms: Terms, shortened: Shortening) -> Rule:
     """Sums of products. Terms that cancel are covered through the operand, those that add up through the result."""
 
     def rule(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
@@ -193,24 +194,45 @@ def product(operand: int, terms: Terms) -> Rule:
         result = call(*shaken)
         if is_float(result):
             if length >= LONG_SUM and result.dtype == torch.float32 and noise.format is SINGLE:
-                _exaggerate_own_error(result, call, shaken, weight=operand + 1)
+                _round_partial_sums(noise, result, call(*shortened(args, noise.share())), deviation)
             _jitter_inexact(noise, result, max(noise.rounding(result), deviation))
         return result
 
     return rule
 
 
-def _exaggerate_own_error(result: Tensor, call: Call, args: Sequence[Any], weight: int) -> None:
-    """On a smooth signal the partial sums can dwarf both terms and result, and only summing again shows their error."""
-    scaled = [arg * RESCALE if i != weight and is_float(arg) else arg for i, arg in enumerate(args)]
+def _round_partial_sums(noise: Noise, result: Tensor, partial_sums: Tensor, deviation: float) -> None:
+    """On a smooth signal they can dwarf both terms and result, and a runtime that adds in order rounds every one."""
     values = read(result)
-    add(result, values, (read(call(*scaled)) / np.float32(RESCALE) - values) * OWN_ERROR * (values > MASK))
+    add(result, values, noise.draw(values, PARTIAL_SUMS * deviation) * read(partial_sums) * (values > MASK))
+
+
+def inner_product(operand: int) -> Rule:
+    """Sums along this operand's last axis."""
+
+    def shortened(args: Sequence[Any], share: float) -> Sequence[Any]:
+        return [_leading(arg, -1, share) if number == operand else arg for number, arg in enumerate(args)]
+
+    return _product(operand, lambda args: args[operand].shape[-1], shortened)
+
+
+def _leading(tensor: Tensor, axis: int, share: float) -> Tensor:
+    """A copy with zeros past this share of the axis."""
+    copy = tensor.clone()
+    copy.movedim(axis, 0)[round(share * tensor.shape[axis]) :] = 0
+    return copy
 
 
 def convolution(noise: Noise, call: Call, args: Sequence[Any]) -> Any:
     weight, stride = args[1], args[3] if len(args) > 3 else [1]
     transposed = len(args) > 7 and args[6]
-    result = product(0, lambda _: weight.numel() / max(weight.shape[int(transposed)], 1))(noise, call, args)
+    terms = weight.numel() / max(weight.shape[int(transposed)], 1)
+
+    def shortened(args: Sequence[Any], share: float) -> Sequence[Any]:
+        leading = _leading(weight.flatten(1), 0 if transposed else 1, share)
+        return args[0], leading.reshape(weight.shape), *args[2:]
+
+    result = _product(0, lambda _: terms, shortened)(noise, call, args)
     tiled = weight.shape[2:] == (3, 3) and weight.shape[1] > 1 and max(weight.shape[:2]) > 8 and max(stride) == 1
     if tiled and not transposed and is_float(result) and result.numel() and not noise.hides(WINOGRAD * SINGLE.unit):
         # Winograd's method is less exact, and spreads the error of large values over their tile.

@@ -258,6 +258,21 @@ def test_a_computed_initial_state_may_differ_in_its_last_bits(calibrated):
     assert [subject.verdict(lambda _, y, e=e: y + np.float32(e)) for e in (2e-6, 1e-4)] == ["pass", "mismatch"]
 
 
+@pytest.mark.parametrize("product", [F.linear, lambda x, weight: F.conv1d(x[:, None], weight[:, None])[..., 0]])
+def test_adding_in_order_passes_where_partial_sums_dwarf_the_result(calibrated, product):
+    """A low bin of a Fourier transform on a steady signal, which PyTorch's kernels may sum in blocks."""
+    phases = torch.arange(64)[:, None] / 10
+    weight = torch.sin(torch.arange(4096) * (2 * torch.pi / 4096) + phases)
+    subject = calibrated(Apply(lambda x: product(1 + x / 100, weight)), {"shape": (4, 4096)})
+
+    def in_order(x):
+        terms = ((1 + x / 100)[:, None] * weight).numpy()
+        return torch.from_numpy(terms.cumsum(-1, np.float32)[..., -1])
+
+    assert subject.verdict(Apply(in_order)) == "pass"
+    assert subject.verdict(Apply(lambda x: in_order(x * 1.05))) == "mismatch"
+
+
 def test_seeded_weights_of_another_machine_pass(calibrated, tmp_path, monkeypatch):
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     code = "import sys, torch; torch.manual_seed(0); torch.save(torch.randn(256, 512), sys.argv[1])"
