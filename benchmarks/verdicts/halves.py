@@ -109,9 +109,7 @@ TUNING = [
     # Their least power is 0 in float16, and its logarithm infinite.
     front_end("log-mel", partial(LogMel, 400, 40, 1e-10), telephone, precisions=("float32",)),
     # The default exporter drops an added constant of 1e-8 or less, and the conversion would not be correct.
-    front_end(
-        "stft log-mel", partial(LogMel, 400, 40, 2e-8, True), speech, exporter="dynamo", precisions=("float32",)
-    ),
+    front_end("stft log-mel", partial(LogMel, 400, 40, 2e-8, True), speech, exporter="dynamo", precisions=("float32",)),
     downloaded("whisper encoder", trained.WhisperEncoder, trained.whisper_features),
 ]
 

@@ -92,10 +92,11 @@ def stored(noise: Noise, arguments: Arrays) -> Arrays:
 def _rounded(noise: Noise, values: Array) -> Array:
     """A constant, or the floor of a clipped signal, rounds alike everywhere. A norm would magnify any difference."""
     moved = _moved(noise, values, noise.format.rounding)
-    distinct, counts = np.unique(sample_of(values), return_counts=True)
-    if counts.max(initial=0) > max(1, COMMON * counts.sum()):
-        is_common = values == distinct[counts.argmax()]
-        return np.where(is_common, moved.flat[is_common.argmax()], moved)
+    ordered = np.sort(sample_of(values))
+    run = max(1, int(COMMON * len(ordered)))
+    for common in set(ordered[run:][ordered[run:] == ordered[:-run]].tolist()):
+        is_common = values == common
+        moved = np.where(is_common, moved.flat[is_common.argmax()], moved)
     return moved
 
 

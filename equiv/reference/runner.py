@@ -16,6 +16,7 @@ from equiv.reference.parameters import parameters, required
 from equiv.reference.provenance import weights_digest
 from equiv.reference.trees import dotted, name_results, places
 from equiv.stream.inputs import Inputs
+from equiv.torch_internals import without_dispatch_modes
 from equiv.usercode import attribute, resolve
 
 
@@ -70,7 +71,8 @@ class TorchReference:
             if name not in arguments:
                 problem = "its values end before the schedule does, and the host gave none; shorten the schedule"
                 raise self.case.mistake(("inputs", name), problem)
-        values = torch_values({name: arguments[name] for name in self.module.arguments}) | self._nones(arguments)
+        with without_dispatch_modes():  # Calibration has no business with these copies, and would slow them.
+            values = torch_values({name: arguments[name] for name in self.module.arguments}) | self._nones(arguments)
         self._is_first_step = False
         with located(self.case, ("model",)), torch.no_grad():
             outputs, state = self.module.results(values)
@@ -83,7 +85,8 @@ class TorchReference:
         names, results = (*self.outputs, *self.state), (*outputs, *state)
         if len(set(names)) < len(results):
             raise self.case.mistake(("outputs",), "one of these names is already another tensor's; rename it")
-        return {name: to_numpy(tensor) for name, (_, tensor) in zip(names, results, strict=True)}
+        with without_dispatch_modes():
+            return {name: to_numpy(tensor) for name, (_, tensor) in zip(names, results, strict=True)}
 
     def weights_digest(self) -> str:
         self.reset()
