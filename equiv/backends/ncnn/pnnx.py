@@ -25,7 +25,8 @@ COMPLAINT = re.compile(r"not supported|unsupported|not exists|ignore|fallback|un
 
 def convert(program: Program, directory: Path, binary: Path | None, arguments: Sequence[str]) -> Path:
     binary = binary or _installed_binary()
-    with tempfile.TemporaryDirectory(dir=directory) as scratch:
+    # On Windows the log cannot be removed while a process that inherited it lives, so it stays out of `directory`.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         work = Path(scratch)
         log = _run(program, work, binary, arguments)
         for line in dict.fromkeys(filter(COMPLAINT.search, log.splitlines())):
