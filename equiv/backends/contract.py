@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from equiv.backends.program import Program
-from equiv.backends.quantizer import OnnxQuantizer, StoredWeight
+from equiv.backends.quantizer import KEEP, OnnxQuantizer, StoredWeight
+from equiv.records.errors import CaseError
 from equiv.records.spec import Spec
 from equiv.records.tensors import AskedPrecision, Signature
 from equiv.sessions import Session
@@ -68,6 +69,9 @@ class Backend(ABC, Generic[OptionsT]):
     """What the diagnosis of a quantised model may try."""
 
     def __init__(self, options: OptionsT, precision: AskedPrecision = "float32") -> None:
+        if getattr(options, KEEP, ()) and precision == "float32":
+            choices = " or ".join(f"'precision: {name}'" for name in self.precisions if name != precision)
+            raise CaseError(f"'{KEEP}' has no effect in float32; remove it, or write {choices}")
         self.options = options
         self.precision = precision
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 from equiv.backends import onnx_outline
 from equiv.backends.bug_scripts import standalone
 from equiv.backends.contract import Backend, PortableSession, Program
-from equiv.backends.quantizer import KeptModules, OnnxQuantizer, require_narrow
+from equiv.backends.quantizer import KeptModules, OnnxQuantizer
 from equiv.backends.registry import versions
 from equiv.case.fields import Count, FilePath
 from equiv.case.schema import OneOrMore
@@ -134,7 +134,6 @@ class OnnxRuntime(Backend[OnnxOptions]):
     def __init__(self, options: OnnxOptions, precision: AskedPrecision = "float32") -> None:
         if precision != "int8" and options.quantize.model_fields_set:
             raise CaseError("'quantize' says how to make an int8 model; add 'precision: int8'")
-        require_narrow(options.keep_float32, precision, ("float16", "int8"))
         super().__init__(options, precision)
 
     def conversion_key(self) -> object:

@@ -1,6 +1,6 @@
 """What a backend is given to convert. pytest's own process imports this, so PyTorch is imported only where it runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,20 +38,29 @@ class Program:
 
         return torchscript("trace")(self.module, self.tensors(), check_trace=False)  # type: ignore[no-any-return]
 
-    def export(self, dtype: "torch.dtype | None" = None) -> "torch.export.ExportedProgram":
+    def export(self, dtype: "torch.dtype | None" = None, kept: Sequence[str] = ()) -> "torch.export.ExportedProgram":
         """The module through `torch.export`, each dynamic axis bounded by the greatest size that the case shows.
 
-        With a 16-bit `dtype`, it is a copy whose weights and float inputs have that type.
+        With a 16-bit `dtype`, it is a copy whose weights and float inputs have that type, but for the `kept` modules.
         """
+        import torch
+
+        from equiv.backends.halving import halving, narrow_weights
+
+        refuse_torchscript(self)
+        if dtype is None or dtype == torch.float32:
+            return self._exported(self.module, self.tensors())
+        narrow_weights(module := self.rebuild(), dtype, kept)
+        with halving(module, dtype, kept) as cast:
+            return self._exported(module, tuple(map(cast, self.tensors())))
+
+    def _exported(
+        self, module: "torch.nn.Module", example: "tuple[torch.Tensor, ...]"
+    ) -> "torch.export.ExportedProgram":
         import torch
 
         from equiv.reference.torch_internals import small_sizes_stay_dynamic
 
-        refuse_torchscript(self)
-        module, example = self.module, self.tensors()
-        if dtype not in (None, torch.float32):
-            module = self.rebuild().to(dtype)
-            example = tuple(x.to(dtype) if x.is_floating_point() else x for x in example)
         shapes = torch.export.ShapesCollection()
         for tensor, port in zip(example, self.signature.inputs, strict=True):
             shapes[tensor] = dynamic_axes(port)

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 
 import cloudpickle
 
-from equiv.backends.contract import Backend, NoOptions, Program
+from equiv.backends.contract import Backend, Program
+from equiv.backends.quantizer import KeptModules
 from equiv.records.errors import EquivError
+from equiv.records.spec import Spec
 from equiv.records.tensors import Arrays, AskedPrecision, Signature
 from equiv.sessions import Declared, Execution, Session
 
@@ -17,8 +19,13 @@ if TYPE_CHECKING:
 RECIPE = "model.recipe"
 
 
-class PyTorch(Backend[NoOptions]):
+class PyTorchOptions(Spec):
+    keep_float32: KeptModules = ()
+
+
+class PyTorch(Backend[PyTorchOptions]):
     runtime = "PyTorch"
+    Options = PyTorchOptions
     packages = ("torch",)
     install = "pip install torch"
     precisions = ("float32", "float16", "bfloat16")
@@ -43,23 +50,28 @@ class PyTorch(Backend[NoOptions]):
         else:
             calling = Calling([port.name for port in signature.inputs], {}, (), by_name=False)
             module = FlatModule(load_file(artifact).eval(), "forward", calling)
-        return _Session(module, signature, self.precision)
+        return _Session(module, signature, self.precision, self.options.keep_float32)
 
 
 class _Session(Session):
-    def __init__(self, module: "FlatModule", signature: Signature, precision: AskedPrecision) -> None:
+    def __init__(
+        self, module: "FlatModule", signature: Signature, precision: AskedPrecision, kept: Sequence[str]
+    ) -> None:
         import torch
 
         self._module = module
-        self._narrow = None if precision == "float32" else getattr(torch, precision)
+        self._dtype = getattr(torch, precision)
         self._precision = precision
+        self._kept = kept
         self.inputs = {port.name: Declared() for port in signature.inputs}
         self.outputs = [port.name for port in signature.outputs]
 
     def reset(self) -> None:
+        from equiv.backends.halving import narrow_weights
+
         self._module.reset_stream()
-        if self._narrow:
-            self._module.to(self._narrow)
+        if self._precision != "float32":
+            narrow_weights(self._module, self._dtype, self._kept)
 
     def execution(self) -> Execution:
         return Execution(self._precision, "CPU")
@@ -67,13 +79,12 @@ class _Session(Session):
     def run(self, feed: Arrays) -> Arrays:
         import torch
 
+        from equiv.backends.halving import halving
         from equiv.reference.arrays import to_numpy, to_torch
 
         arguments = to_torch(feed[name] for name in self.inputs)
-        if self._narrow:
-            arguments = [x.to(self._narrow) if x.is_floating_point() else x for x in arguments]
-        with torch.no_grad():
-            results = self._module(*arguments)
+        with torch.no_grad(), halving(self._module, self._dtype, self._kept) as cast:
+            results = self._module(*(arguments if self._precision == "float32" else map(cast, arguments)))
         if len(results) != len(self.outputs):
             raise EquivError(f"it returns {len(results)} tensor(s), and the case expects: {', '.join(self.outputs)}")
         return dict(zip(self.outputs, map(to_numpy, results), strict=True))

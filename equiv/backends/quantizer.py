@@ -34,12 +34,6 @@ def require_matches(patterns: Iterable[str], names: Collection[str], noun: str) 
             raise CaseError(f"{KEEP}: there is no {noun} '{pattern}'. {suggest(pattern, names)}")
 
 
-def require_narrow(kept: Collection[str], precision: str, allowed: Collection[str]) -> None:
-    if kept and precision not in allowed:
-        choices = " or ".join(f"'precision: {name}'" for name in allowed)
-        raise CaseError(f"'{KEEP}' has no effect in {precision}; remove it, or write {choices}")
-
-
 @dataclass(frozen=True)
 class StoredWeight:
     """A weight of a ready-made file that has two axes or more."""

@@ -1,5 +1,6 @@
 """A part of an application on one backend: each of its graphs on each sample that is replayed, as one item."""
 
+import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -76,6 +77,7 @@ class Replayer:
         evidence = replace(worst.evidence, findings=findings)
         updates = dict.fromkeys(replay.evidence.item.golden_update for replay in replays)
         evidence.describe(schedule=worst.graph.form.part, golden_update="; ".join(filter(None, updates)))
+        evidence.describe(step_seconds=_step_seconds(replays))
         if worst.fails:
             evidence.remark(self._place_of(worst))
             is_unconverted = isinstance(evidence.error, StageError) and evidence.error.stage == "convert"
@@ -116,6 +118,12 @@ class Replayer:
         form, forms = replay.graph.form, len(self.runner.graphs(replay.graph.form.part))
         calls = f"the calls of form {form.number} of {forms}" if forms > 1 else "the calls"
         return f"The steps are {calls} to '{form.part}' on {self.runner.survey().names[replay.sample]}."
+
+
+def _step_seconds(replays: Iterable[Replayed]) -> float | None:
+    """On the samples that have goldens, since all variants run those, and samples differ in length."""
+    shared = (replay.evidence.item.step_seconds for replay in replays if replay.sample in replay.graph.form.calls)
+    return statistics.median(times) if (times := list(filter(None, shared))) else None
 
 
 def _used(tensors: Iterable[TensorResult]) -> tuple[float, float]:

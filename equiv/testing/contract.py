@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from equiv.backends.entry import Entry
+from equiv.backends.quantizer import KEEP
 from equiv.backends.registry import backend_class
 from equiv.case import Case
 from equiv.case.stream.files import convert
@@ -84,10 +85,21 @@ class BackendContract:
             budget = {"*": {"snr": 10}} if precision == "int8" else {}  # Quantisation is no rounding noise.
             keys = {"model": f"{MODELS}:Dense", "inputs": {"x": {"shape": [2, 32]}}, "tolerance": budget}
             result = self.result(keys, precision=precision)
-            if result.stage == "load" and f"cannot compute in {precision}" in result.message and precision != "float32":
-                continue  # A processor may lack a type, if the backend says so.
+            if _lacks_the_type(result):
+                continue
             assert result.passed, result.message
             assert (result.tensors[0].max_abs_error > 1e-5) == (precision != "float32"), f"it is not in {precision}"
+
+    def test_what_is_kept_in_float32_loses_nothing(self) -> None:
+        backend = backend_class(self.backend)
+        if KEEP not in backend.Options.model_fields:
+            pytest.skip(f"it has no option '{KEEP}'")
+        keys = {"model": f"{MODELS}:Branches", "inputs": {"x": {"shape": [2, 32]}}, "tolerance": {"*": {"snr": 10}}}
+        for precision in sorted(set(backend.precisions) - {"float32"}):
+            result = self.result(keys, precision=precision, keep_float32=["kept"])
+            if not _lacks_the_type(result):
+                assert result.passed, result.message
+                assert [tensor.max_abs_error > 1e-5 for tensor in result.tensors] == [False, True], precision
 
     def test_a_moved_artifact_loads_and_its_results_last(self, tmp_path: Path) -> None:
         case = self.case(self.stream)
@@ -102,6 +114,12 @@ class BackendContract:
         (tmp_path / "model").write_text("not a model")
         result = self.result(self.stream, artifact=tmp_path / "model")
         assert (result.verdict, result.stage) == ("error", "load"), result.message
+
+
+def _lacks_the_type(result: Result) -> bool:
+    """A processor may lack a narrow one, if the backend says so."""
+    says_so = result.stage == "load" and f"cannot compute in {result.precision}" in result.message
+    return says_so and result.precision != "float32"
 
 
 @job(Place.RUNTIME, "run", "trying the session")

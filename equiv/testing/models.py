@@ -55,3 +55,15 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.linear(x)
         return y
+
+
+class Branches(nn.Module):
+    """Each has enough weights for any quantiser to take it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kept = nn.Sequential(nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 32))
+        self.other = nn.Linear(32, 32)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        return self.kept(x), self.other(x)

@@ -57,3 +57,18 @@ class Attending(nn.Module):
 
     def forward(self, x):
         return self.head(self.twice(self.twice(self.attention(x, x, x, need_weights=False)[0]).relu()))
+
+
+class Counting(nn.Module):
+    """It changes in place what a kept module gave, and takes float32 itself where float16 would overflow."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(16, 16), nn.Linear(16, 16)
+
+    def forward(self, x):
+        y = self.first(x)
+        y[:, 0] = self.last(x)[:, 1]
+        y += x
+        loud = y.float() * 700
+        return self.last((loud / (loud * loud).sum(-1, keepdim=True).sqrt()).to(y.dtype))

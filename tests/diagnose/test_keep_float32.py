@@ -7,6 +7,7 @@ import pytest
 import equiv
 from equiv.backends.entry import Entry
 from equiv.runner import CaseRunner, Settings
+from equiv.sessions.ncnn.graph import read_layers
 
 MODELS = Path(__file__).with_name("half_models.py")
 ONNX = {"use": "onnxruntime", "exporter": "torchscript"}
@@ -23,6 +24,7 @@ def case_of(name, inputs, **backends):
     [
         ONNX,
         {"use": "coreml-mil"},
+        {"use": "torch"},
         pytest.param({"use": "onnxruntime"}, marks=slow),
         pytest.param({"use": "coreml-mil", "exporter": "export"}, marks=slow),
     ],
@@ -51,6 +53,28 @@ def test_int8_leaves_just_those_weights_in_float(exporter):
     weights = {(math.prod(t.dims), t.data_type) for t in model.graph.initializer if math.prod(t.dims) > 100}
     assert {size for size, kind in weights if kind == onnx.TensorProto.INT8} == {16 * 7}
     assert exporter == "dynamo" or not any(node.doc_string for node in model.graph.node)
+
+
+def test_pytorch_keeps_changes_in_place_and_the_models_own_float32():
+    case = case_of(
+        "Counting", {"x": {"shape": [4, 16]}}, it={"use": "torch", "precision": "float16", "keep_float32": "first"}
+    )
+    result = equiv.check(case, "it", diagnose=False)
+    assert result.passed, result.message
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs", "pattern", "kinds"),
+    [
+        ("Clock", CLOCK, "phases", ["BinaryOp", "UnaryOp"]),
+        ("Normed", {"x": {"shape": [1, 64, 5]}}, "0", ["Convolution1D"]),  # With the norm and the ReLU fused into it
+    ],
+)
+def test_ncnn_turns_16_bits_off_for_just_those_layers(model, inputs, pattern, kinds):
+    case = case_of(model, inputs, it={"use": "ncnn", "precision": "float16", "keep_float32": pattern})
+    with CaseRunner(case, Settings()) as runner:
+        layers = read_layers(runner.convert(Entry.of(case, "it")).artifact)
+    assert [layer.kind for layer in layers if layer.mask and layer.computes] == kinds
 
 
 def test_mistakes():

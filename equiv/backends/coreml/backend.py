@@ -6,7 +6,7 @@ from pathlib import Path
 
 from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.backends.coreml.options import CoreMLOptions
-from equiv.backends.quantizer import StoredWeight, require_narrow
+from equiv.backends.quantizer import StoredWeight
 from equiv.records.errors import CaseError
 from equiv.records.tensors import AskedPrecision, Signature
 from equiv.sessions import Execution, Session
@@ -28,7 +28,6 @@ class Converter(Backend[CoreMLOptions]):
     def __init__(self, options: CoreMLOptions, precision: AskedPrecision = "float32") -> None:
         if precision == "int8":
             raise CaseError("'precision' is what a package computes in, float16 or float32; int8 weights need no key")
-        require_narrow(options.keep_float32, precision, ("float16",))
         super().__init__(options, precision)
 
     @classmethod

@@ -9,7 +9,7 @@ from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from equiv.backends.bug_scripts import standalone
 from equiv.backends.contract import Backend, PortableSession, Program
-from equiv.backends.quantizer import NOTHING_QUANTIZED
+from equiv.backends.quantizer import NOTHING_QUANTIZED, KeptModules
 from equiv.case.fields import Code, FilePath
 from equiv.records.errors import CaseError, EquivError
 from equiv.records.spec import Spec
@@ -48,6 +48,7 @@ class ExecuTorchOptions(Spec):
     method: str = "forward"
     data: FilePath | None = None
     """The .ptd file of a ready-made program that keeps its weights apart."""
+    keep_float32: KeptModules = ()
 
 
 class ExecuTorch(Backend[ExecuTorchOptions]):
@@ -59,7 +60,7 @@ class ExecuTorch(Backend[ExecuTorchOptions]):
     unoptimized: ClassVar[Mapping[str, Any] | None] = {"partitioner": "none"}
 
     def conversion_key(self) -> object:
-        return self.options.partitioner, self.options.method, self.precision
+        return self.options.partitioner, self.options.method, self.precision, self.options.keep_float32
 
     def converter_imports(self) -> Sequence[str]:
         return IMPORTS[1:]
@@ -78,11 +79,15 @@ class ExecuTorch(Backend[ExecuTorchOptions]):
         import torch
 
         from equiv.backends.executorch import recipe
+        from equiv.backends.keeping import is_marked, marking
 
         if self.precision == "int8":
-            exported = replace(program, module=recipe.in_int8(program.export(), program.tensors())).export()
+            with marking(program.module, self.options.keep_float32):
+                in_float = program.export()
+            quantized = recipe.in_int8(in_float, program.tensors(), lambda node: is_marked(node.stack_trace))
+            exported = replace(program, module=quantized).export()
         else:
-            exported = program.export(getattr(torch, self.precision))
+            exported = program.export(getattr(torch, self.precision), self.options.keep_float32)
         content = recipe.lower(exported, self.options.method, self._partitioner())
         self._check(content, program.signature)
         return content

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from equiv.backends.bug_scripts import standalone
 from equiv.backends.contract import Backend, PortableSession
 from equiv.backends.program import Program, refuse_torchscript, upper_bounds
-from equiv.backends.quantizer import NOTHING_QUANTIZED
+from equiv.backends.quantizer import NOTHING_QUANTIZED, KeptModules
 from equiv.records.errors import EquivError
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Signature
@@ -41,6 +41,7 @@ class LiteRtOptions(Spec):
     """An external delegate, as the system's loader finds it where the model runs."""
     delegate_options: dict[str, str] = Field(default_factory=dict)
     signature: str | None = None
+    keep_float32: KeptModules = ()
 
     @model_validator(mode="after")
     def _options_have_a_library(self) -> Self:
@@ -60,7 +61,8 @@ class LiteRt(Backend[LiteRtOptions]):
     unoptimized: ClassVar[Mapping[str, Any] | None] = {"delegate": "reference"}
 
     def conversion_key(self) -> object:
-        return self.options.enable_x64, self.options.direct_lowering, self.options.signature, self.precision
+        options = self.options
+        return options.enable_x64, options.direct_lowering, options.signature, self.precision, options.keep_float32
 
     def alternatives(self) -> Sequence[Mapping[str, Any]]:
         return [{"enable_x64": True}, {"direct_lowering": not self.options.direct_lowering}]
@@ -71,9 +73,11 @@ class LiteRt(Backend[LiteRtOptions]):
     def convert(self, program: Program, directory: Path) -> Path:
         from equiv.backends.exporting import explaining_dynamic_axes
         from equiv.backends.litert import recipe
+        from equiv.backends.litert.marks import marked, marked_results
 
         def in_float32(program: Program) -> bytes:
-            return recipe.to_tflite(program.module, program.tensors(), **self._recipe(program.signature))
+            with marked(program.module, self.options.keep_float32) as module:
+                return recipe.to_tflite(module, program.tensors(), **self._recipe(program.signature))
 
         refuse_torchscript(program)
         hint = (
@@ -82,10 +86,11 @@ class LiteRt(Backend[LiteRtOptions]):
             else "With `direct_lowering: true` it takes a dynamic axis in more layers."
         )
         content = explaining_dynamic_axes(in_float32, program, "litert-torch", hint)
+        if self.precision != "float32":
+            kept = marked_results(content) if self.options.keep_float32 else []
+            content = recipe.with_narrow_weights(content, self.precision, kept)
         path = directory / "model.tflite"
-        path.write_bytes(
-            content if self.precision == "float32" else recipe.with_narrow_weights(content, self.precision)
-        )
+        path.write_bytes(content)
         if self.precision == "int8" and not self.is_quantized(path):
             raise EquivError(NOTHING_QUANTIZED)
         return path

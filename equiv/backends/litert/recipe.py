@@ -51,14 +51,19 @@ def to_tflite(
         return bytes(converter.convert(enable_x64=enable_x64).model_content())
 
 
-def with_narrow_weights(content: bytes, precision: str) -> bytes:
-    """By the vendor's quantiser. In int8 it has a scale for each channel, and scales activations as they come."""
+def with_narrow_weights(content: bytes, precision: str, kept: Sequence[str]) -> bytes:
+    """By the vendor's quantiser. In int8 it has a scale for each channel, and scales activations as they come.
+
+    An operator keeps its weights in float32 if one of the regular expressions `kept` finds the name of its result.
+    """
     from ai_edge_quantizer import algorithm_manager, qtyping, quantizer, recipe
 
     narrowing = quantizer.Quantizer(bytearray(content))
+    algorithms, every_operator = algorithm_manager.AlgorithmName, qtyping.TFLOperationName.ALL_SUPPORTED
     if precision == "int8":
         narrowing.load_quantization_recipe(recipe.dynamic_wi8_afp32())
     else:
-        casting = algorithm_manager.AlgorithmName.FLOAT_CASTING
-        narrowing.add_weight_only_config(".*", qtyping.TFLOperationName.ALL_SUPPORTED, 16, algorithm_key=casting)
+        narrowing.add_weight_only_config(".*", every_operator, 16, algorithm_key=algorithms.FLOAT_CASTING)
+    for names in kept:
+        narrowing.update_quantization_recipe(names, every_operator, algorithm_key=algorithms.NO_QUANTIZE)
     return bytes(narrowing.quantize(enable_progress_bar=False, enable_progress_report=False).quantized_model)

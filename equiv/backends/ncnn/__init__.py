@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
 from equiv.backends.bug_scripts import standalone
 from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.backends.onnxruntime import OnnxOptions, OnnxRuntime
+from equiv.backends.quantizer import KeptModules
 from equiv.backends.registry import versions
 from equiv.case.fields import Code, FilePath, Size, Symbol, TensorName
 from equiv.case.schema import OneOrMore
 from equiv.records.errors import CaseError, EquivError
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Signature
-from equiv.sessions import Session
-from equiv.sessions.ncnn.graph import read_layers, script_beside
+from equiv.sessions.ncnn.graph import NO_FP16_STORAGE, read_layers, script_beside
 from equiv.workers.cache import file_digest
 from equiv.workers.usercode import resolve
+
+if TYPE_CHECKING:
+    from equiv.sessions.ncnn.session import NcnnSession
 
 ONNX_PACKAGES = "onnx", "onnx_ir", "onnxscript"
 
@@ -74,6 +78,7 @@ class NcnnOptions(Spec):
     batch_axes: dict[TensorName, Size | None] = Field(default_factory=dict)
     pnnx: FilePath | None = None
     pnnx_args: Annotated[tuple[str, ...], OneOrMore] = ()
+    keep_float32: KeptModules = ()
 
 
 class Ncnn(Backend[NcnnOptions]):
@@ -93,7 +98,8 @@ class Ncnn(Backend[NcnnOptions]):
         named = [Path(part) for argument in self.options.pnnx_args for part in argument.partition("=")[2].split(",")]
         files = [file_digest(path) for path in named if path.is_file()]
         exporter = versions(ONNX_PACKAGES) if self.options.exporter == "onnx" else None
-        return self.options.exporter, exporter, binary, self.options.pnnx_args, files, self.precision == "float16"
+        narrowing = self.precision == "float16", self.options.keep_float32
+        return self.options.exporter, exporter, binary, self.options.pnnx_args, files, narrowing
 
     def converter_imports(self) -> Sequence[str]:
         return OnnxRuntime(OnnxOptions()).converter_imports() if self.options.exporter == "onnx" else ()
@@ -109,9 +115,21 @@ class Ncnn(Backend[NcnnOptions]):
         exporter = self.options.exporter
         if exporter == "onnx" and not program.write_onnx and (missing := self._lacking(ONNX_PACKAGES)):
             raise EquivError(f"`exporter: onnx` needs more packages. {missing}")
-        return pnnx.convert(program, directory, exporter, self.options.pnnx, self._pnnx_arguments())
+        param = pnnx.convert(program, directory, exporter, self.options.pnnx, self._pnnx_arguments())
+        if self.options.keep_float32:
+            self._keep_layers(program, param)
+        return param
 
-    def load(self, artifact: Path, signature: Signature) -> Session:
+    def _keep_layers(self, program: Program, param: Path) -> None:
+        from equiv.backends.ncnn.marks import keep, layers_to_keep
+
+        plain = Ncnn(self.options.model_copy(update={"keep_float32": (), "options": {}}))
+        with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            in_float32 = plain.convert(program, Path(scratch))
+            session = plain.load(in_float32, program.signature)
+            keep(param, in_float32, layers_to_keep(program, self.options.keep_float32, session))
+
+    def load(self, artifact: Path, signature: Signature) -> "NcnnSession":
         from equiv.sessions.ncnn.session import NcnnSession
 
         register = resolve(self.options.layers) if self.options.layers else None
@@ -137,9 +155,11 @@ class Ncnn(Backend[NcnnOptions]):
         }
         return PortableSession("equiv.sessions.ncnn.session", settings, files, sources)
 
-    def bug_script(self, signature: Signature) -> str:
+    def bug_script(self, signature: Signature) -> str | None:
         from equiv.backends.ncnn import recipe
 
+        if self.options.keep_float32:
+            return None
         main = BUG_SCRIPT.format(
             exporter=self.options.exporter,
             dynamic=[list(port.dynamic) for port in signature.inputs],
@@ -154,7 +174,7 @@ class Ncnn(Backend[NcnnOptions]):
         return any(layer.is_quantized for layer in read_layers(artifact.with_suffix(".param")))
 
     def has_float32_parts(self, artifact: Path) -> bool:
-        return False  # Its precision is an option of the runtime, and holds for every layer.
+        return any(layer.mask & NO_FP16_STORAGE for layer in read_layers(artifact.with_suffix(".param")))
 
     def _pnnx_arguments(self) -> list[str]:
         return [f"fp16={int(self.precision == 'float16')}", *self.options.pnnx_args]

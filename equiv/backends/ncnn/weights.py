@@ -1,7 +1,7 @@
 """The weights in an ncnn .bin file, which is only their numbers: each layer's kind says how many it takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +21,19 @@ Block = tuple[int, bool]
 def read_weights(path: Path, layers: Sequence[Layer]) -> list[list[Array]]:
     """For each layer, in float32. All are empty if the layers that are known here do not account for the file."""
     try:
-        return _read(path.read_bytes(), layers)
+        return [weights for weights, _ in _read(path.read_bytes(), layers)]
     except EquivError:
         return [[] for _ in layers]
 
 
-def _read(content: bytes, layers: Sequence[Layer]) -> list[list[Array]]:
-    weights, offset = [], 0
+def bytes_of_each(path: Path, layers: Sequence[Layer]) -> list[memoryview]:
+    return [stored for _, stored in _read(path.read_bytes(), layers)]
+
+
+def _read(content: bytes, layers: Sequence[Layer]) -> Iterator[tuple[list[Array], memoryview]]:
+    offset = 0
     for layer in layers:
-        own = []
+        own, start = [], offset
         for count, is_tagged in _blocks(layer):
             dtype = TAGS.get(int.from_bytes(content[offset : offset + 4], "little")) if is_tagged else "<f4"
             offset += 4 * is_tagged
@@ -39,10 +43,9 @@ def _read(content: bytes, layers: Sequence[Layer]) -> list[list[Array]]:
             offset += size + -size % 4
         if layer.kind == "BatchNorm":  # In PyTorch's order, the shift comes second.
             own.insert(1, own.pop())
-        weights.append(own)
+        yield own, memoryview(content)[start:offset]
     if offset != len(content):
         raise EquivError("a layer of an unknown kind has weights")
-    return weights
 
 
 def _blocks(layer: Layer) -> list[Block]:

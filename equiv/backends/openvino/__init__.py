@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from equiv.backends import onnx_outline
 from equiv.backends.bug_scripts import standalone
 from equiv.backends.contract import Backend, PortableSession, Program
+from equiv.backends.quantizer import KeptModules
 from equiv.records.errors import EquivError
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Port, Signature
@@ -22,7 +23,7 @@ def convert_and_run(model, examples, inputs):
     sys.modules["openvino_telemetry"] = None
     import openvino as ov
 
-    converted = to_openvino({source}, examples[0], **{recipe!r})
+    converted = to_openvino(decoder_of({source}, examples[0]), **{recipe!r})
     ov.save_model(converted, "model.xml", compress_to_fp16=False)
     core = ov.Core()
     for kind, properties in {guards!r}.items():
@@ -48,6 +49,7 @@ class OpenVinoOptions(Spec):
     """Properties for `compile_model`."""
     fusion: bool = True
     """Whether the runtime may fuse operators."""
+    keep_float32: KeptModules = ()
 
     @field_validator("config")
     @classmethod
@@ -67,7 +69,8 @@ class OpenVino(Backend[OpenVinoOptions]):
     unoptimized: ClassVar[Mapping[str, Any] | None] = {"transformations": False, "fusion": False}
 
     def conversion_key(self) -> object:
-        return self.options.exporter, self.options.transformations, self.precision == "float16"
+        options = self.options
+        return options.exporter, options.transformations, self.precision == "float16", options.keep_float32
 
     def alternatives(self) -> Sequence[Mapping[str, Any]]:
         return [{"fusion": False}, {"exporter": "dynamo" if self.options.exporter == "torchscript" else "torchscript"}]
@@ -86,6 +89,7 @@ class OpenVino(Backend[OpenVinoOptions]):
         from openvino.frontend import OpConversionFailure
 
         from equiv.backends.exporting import explaining_dynamic_axes
+        from equiv.backends.openvino.marks import keep_named
 
         path = directory / "model.xml"
         with TemporaryDirectory(dir=directory, ignore_cleanup_errors=True) as scratch:
@@ -93,19 +97,31 @@ class OpenVino(Backend[OpenVinoOptions]):
                 if program.write_onnx:  # The file keeps its own names and shapes.
                     program.write_onnx(source := Path(scratch, "model.onnx"))
                     model = ov.convert_model(source) if self.options.transformations else ov.Core().read_model(source)
+                    keep_named(model, self.options.keep_float32)
                 else:
                     model = explaining_dynamic_axes(self._from_module, program, "OpenVINO")
             except OpConversionFailure as error:
                 raise EquivError(_refusal(reason(error))) from None
+            if self.options.keep_float32:  # The compression heeds the marks only once they have been read from a file.
+                ov.save_model(model, marked := Path(scratch, "marked.xml"), compress_to_fp16=False)
+                model = ov.Core().read_model(marked)
             ov.save_model(model, path, compress_to_fp16=self.precision == "float16")
-            del model  # It maps the ONNX file's weights, and Windows cannot remove an open file.
+            del model  # It maps the weights of the file that it came from, and Windows cannot remove an open file.
         return path
 
     def _from_module(self, program: Program) -> Any:
-        from equiv.backends.openvino.recipe import to_openvino
+        from equiv.backends.keeping import marking
+        from equiv.backends.openvino.marks import keep_marked, name_marked
+        from equiv.backends.openvino.recipe import decoder_of, to_openvino
 
-        source = program.export() if self.options.exporter == "dynamo" else program.module
-        return to_openvino(source, program.tensors(), **self._recipe(program.signature))
+        with marking(program.module, self.options.keep_float32):
+            source = program.export() if self.options.exporter == "dynamo" else program.module
+            decoder = decoder_of(source, program.tensors())
+        if self.options.keep_float32:
+            name_marked(decoder)
+        model = to_openvino(decoder, **self._recipe(program.signature))
+        keep_marked(model)
+        return model
 
     def _recipe(self, signature: Signature) -> dict[str, Any]:
         """The arguments of `to_openvino` that a bug script spells out."""

@@ -9,23 +9,23 @@ import torch
 from equiv.records.errors import EquivError
 
 
-def to_openvino(
-    source: torch.nn.Module | torch.export.ExportedProgram,
-    example: Sequence[torch.Tensor],
-    inputs: Mapping[str, tuple[Sequence[int], str]],
-    outputs: Sequence[str],
-    transformations: bool,
-) -> Any:
-    """A module is traced. `inputs` has each input's shape, with -1 for a dynamic axis, and its type."""
-    import openvino as ov
+def decoder_of(source: torch.nn.Module | torch.export.ExportedProgram, example: Sequence[torch.Tensor]) -> Any:
+    """A module is traced."""
     from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
     from openvino.frontend.pytorch.ts_decoder import TorchScriptPythonDecoder
 
     if isinstance(source, torch.nn.Module):
         tracing = {"check_trace": False}  # That check fails on a model that hides state.
-        decoder = TorchScriptPythonDecoder(source, example_input=example, trace_kwargs=tracing)
-    else:
-        decoder = TorchFXPythonDecoder.from_exported_program(source)
+        return TorchScriptPythonDecoder(source, example_input=example, trace_kwargs=tracing)
+    return TorchFXPythonDecoder.from_exported_program(source)
+
+
+def to_openvino(
+    decoder: Any, inputs: Mapping[str, tuple[Sequence[int], str]], outputs: Sequence[str], transformations: bool
+) -> Any:
+    """`inputs` has each input's shape, with -1 for a dynamic axis, and its type."""
+    import openvino as ov
+
     declared = [(ov.PartialShape(sizes), ov.Type(np.dtype(dtype))) for sizes, dtype in inputs.values()]
     model = ov.convert_model(decoder, input=declared) if transformations else untransformed(decoder, declared)
     separate_returned_inputs(model)

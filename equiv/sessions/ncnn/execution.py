@@ -6,11 +6,9 @@ from typing import Any
 import ncnn
 
 from equiv.sessions.contract import Asked, Execution, is_arm
-from equiv.sessions.ncnn.graph import Layer
+from equiv.sessions.ncnn.graph import NO_BF16, NO_FP16_ARITHMETIC, NO_FP16_STORAGE, Layer
 
 TYPES = "int8", "bfloat16", "float16", "float32"
-# A layer's parameter 31 turns options off for that layer, by these bits.
-FEATURE_MASK, NO_FP16_ARITHMETIC, NO_FP16_STORAGE, NO_BF16 = "31", 1, 2, 4
 
 
 def execution_of(net: Any, layers: Sequence[Layer]) -> Execution:
@@ -36,7 +34,7 @@ def execution_of(net: Any, layers: Sequence[Layer]) -> Execution:
 
 
 def _types(layer: Layer, loaded: Any, options: Any, is_on_gpu: bool) -> set[str]:
-    mask = int(layer.parameters.get(FEATURE_MASK, 0))
+    mask = layer.mask
     if is_on_gpu:
         has_bf16 = options.use_bf16_storage or options.use_bf16_packed
         has_fp16 = options.use_fp16_storage or options.use_fp16_packed

@@ -10,6 +10,8 @@ NO_BATCH = 233
 MAGIC = "7767517"
 # Layers that move elements without reading them, so that integers pass through whole.
 MOVERS = {"Concat", "Crop", "ExpandDims", "Flatten", "Noop", "Permute", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
+# A layer's parameter 31 turns options off for that layer, by these bits.
+FEATURE_MASK, NO_FP16_ARITHMETIC, NO_FP16_STORAGE, NO_BF16 = "31", 1, 2, 4
 # Which parameter of a layer is its `int8_scale_term`.
 SCALE_TERMS = {
     **dict.fromkeys(("Convolution", "ConvolutionDepthWise", "InnerProduct", "RNN", "LSTM", "GRU"), "8"),
@@ -29,6 +31,10 @@ class Layer:
     def is_quantized(self) -> bool:
         has_scales = self.kind in SCALE_TERMS and self.parameters.get(SCALE_TERMS[self.kind], "0") != "0"
         return has_scales or self.kind in ("Quantize", "Requantize")
+
+    @property
+    def mask(self) -> int:
+        return int(self.parameters.get(FEATURE_MASK, 0))
 
     @property
     def computes(self) -> bool:
