@@ -66,7 +66,7 @@ def _uncarried_state(runner: CaseRunner) -> tuple[Finding, ...]:
     try:
         return runner.once("uncarried state", lambda: runner.run(look_for_state))
     except StageError as error:
-        return (Finding("state_unchecked", f"cannot tell whether the case leaves out any state: {error}"),)
+        return (Finding("uncarried_state", f"cannot tell whether the case leaves out any state: {error}"),)
 
 
 def _note_execution(runner: CaseRunner, entry: Entry, evidence: Evidence) -> None:

@@ -76,7 +76,7 @@ class Judge:
         self._exact = ExactRule(tolerance)
         # Whoever states a limit or a budget has said what may be lost.
         has_only_floor = tolerance.is_calibrated and not tolerance.has_budget
-        self._loss = LossTracker(precision, tolerance.outliers is not None) if has_only_floor else None
+        self._loss = LossTracker(name, role, precision, tolerance.outliers is not None) if has_only_floor else None
         watches_slices = tolerance.has_budget or (tolerance.is_plain and role == "output")
         self._dead = DeadSliceTracker(beside_a_floor=tolerance.is_plain) if watches_slices else None
         self._resolution = ResolutionTracker()
@@ -265,10 +265,10 @@ class Judge:
             and self._loss
             and (loss := self._loss.over(close))
         ):
-            finding = Finding("unjudged", f"{self._too_wide()} {self._loss.describe(name, loss)}")
+            finding = Finding("unjudged", f"{self._too_wide()} {self._loss.describe(loss)}")
             return Weakness(name, finding, void_at_size=loss.error / close)
         if self._role != "state" and self._loss and (loss := self._loss.over(RUINOUS)):
-            message = f"{self._precision} rounding ruins '{name}'. {self._loss.describe(name, loss)}"
+            message = f"{self._precision} rounding ruins '{name}'. {self._loss.describe(loss)}"
             return Weakness(name, Finding("ruinous_loss", message, "compare"), void_at_size=loss.error / RUINOUS)
         return None
 

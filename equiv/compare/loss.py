@@ -11,12 +11,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from equiv.compare.decisions import decisions_change, flipped_decision
 from equiv.compare.limits import JUMP_SLACK, Floor
 from equiv.compare.measure import errors_of, real
 from equiv.compare.pair import NEGLIGIBLE, Pair, Powers, counts_as_signal, mask_level
 from equiv.compare.spreads import sample_of
 from equiv.compare.valid import ValidParts
 from equiv.records.findings import Finding
+from equiv.records.results import Role
 from equiv.records.tensors import Array, Precision, Step
 
 RUINOUS_DECIBELS = 20
@@ -51,7 +53,9 @@ class StepLoss:
 
 
 class LossTracker:
-    def __init__(self, precision: Precision, allows_outliers: bool) -> None:
+    def __init__(self, name: str, role: Role, precision: Precision, allows_outliers: bool) -> None:
+        self._name = name
+        self._is_output = role == "output"
         self._precision = precision
         self._allows_outliers = allows_outliers
         self._squares = self._count = 0.0
@@ -59,6 +63,7 @@ class LossTracker:
         """For each share, the greatest loss among the steps that lose more than that share of their own values."""
         self._least_snr = math.inf
         self._max_error = 0.0
+        self._first_flip = ""
 
     def add(self, pair: Pair) -> None:
         self._squares += pair.powers.signal
@@ -68,6 +73,12 @@ class LossTracker:
             return
         if not pair.is_silence:
             self._least_snr = min(self._least_snr, pair.powers.snr)
+        if (
+            self._is_output
+            and not self._first_flip
+            and (key := flipped_decision(self._name, pair.expected, pair.actual))
+        ):
+            self._first_flip = f"the {key} of '{self._name}' first flips at step {pair.step}"
         loss = self._without_flips(pair)
         for share in (CLOSE[self._precision], RUINOUS):
             if loss.error > share * loss.signal and (share not in self._worst or loss.error > self._worst[share].error):
@@ -79,14 +90,16 @@ class LossTracker:
         is_noise_on_zeros = not self._squares and self._max_error <= NEGLIGIBLE[self._precision]
         return loss if loss and loss.error > share * self._size and not is_noise_on_zeros else None
 
-    def describe(self, name: str, loss: StepLoss) -> str:
+    def describe(self, loss: StepLoss) -> str:
         """The step, the place, and a tolerance that would allow the loss."""
+        name = self._name
+        caveat = f"{decisions_change(self._first_flip)} " if self._first_flip else ""
         snr = Powers(max(loss.signal, self._size) ** 2, loss.error**2).snr
         decibels = self._least_snr - BUDGET_MARGIN_DB
         budget = f"snr: {math.floor(decibels)}" if 1 <= decibels < math.inf else f"atol: {2 * self._max_error:.1e}"
         return (
             f"At step {loss.step} only {snr:.1f} dB are left, and {name}{list(loss.index)} is {loss.actual:.4g} "
-            f"for {loss.expected:.4g}. If that will do, state `tolerance: {{'{name}': {{{budget}}}}}`."
+            f"for {loss.expected:.4g}. {caveat}If that will do, state `tolerance: {{'{name}': {{{budget}}}}}`."
         )
 
     @property

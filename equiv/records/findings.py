@@ -28,7 +28,6 @@ Caution = Literal[
     "one_size",
     "other_precision",
     "reproducer_fails",
-    "state_unchecked",
     "threshold_not_crossed",
     "unseen_arithmetic",
     "whole_ends",

@@ -28,6 +28,20 @@ MODELS = """
         def forward(self, x):
             return (x * 3).floor() % 2
 
+    class Rows(nn.Module):
+        def __init__(self, shift=0):
+            super().__init__()
+            self.table, self.shift = nn.Embedding(9, 2048), shift
+
+        def forward(self, x):
+            return self.table((x * 1e-2 + 1).argmax(-1) + self.shift)
+
+    class Crashing(nn.Module):
+        def forward(self, x, cache=None):
+            if cache is not None:
+                __import__("os")._exit(1)
+            return x * 2, x + 1
+
     class Trimmed(nn.Module):
         def forward(self, x, n):
             return x * 2, x[:, 4:], x.argmax(-1)
@@ -64,6 +78,7 @@ def test_a_ruinous_loss_is_an_error_unless_a_tolerance_allows_it_or_the_case_acc
     assert results["half[short]"][0] == "pass"
     (failed,) = (result for result in project.report["results"] if result["verdict"] == "error")
     assert failed["tensors"][0]["resolution"] > 0.1
+    assert failed["message"].index("the argmax of 'y' first flips") < failed["message"].index("`tolerance:")
     assert f"`accept: [{failed['warning_codes'][0]}]`" in failed["message"]
 
 
@@ -98,6 +113,24 @@ def test_elements_that_flip_at_an_edge_are_no_loss(run, project):
     """)
     assert results["half[long]"][0] == "pass"
     assert project.report["results"][-1]["tensors"][0]["snr"] < 20
+
+
+def test_a_tie_that_picks_another_row_is_no_loss_but_a_wrong_row_is(run, project):
+    results = run("""
+        model: m.py:Rows
+        inputs: {x: {shape: [1, 8]}}
+        schedules: {long: {steps: 40}}
+        backends:
+          half: {use: coreml-mil, precision: float16}
+          wrong: {use: coreml-mil, precision: float16, model: {factory: m.py:Rows, args: [1]}}
+    """)
+    assert (results["half[long]"][0], results["wrong[long]"][0]) == ("pass", "mismatch")
+    assert project.report["results"][-2]["tensors"][0]["snr"] < 0
+
+
+def test_a_look_for_state_that_fails_is_no_pass(run):
+    results = run("{model: 'm.py:Crashing', inputs: {x: {shape: [1, 4]}}, backends: [torch]}")
+    assert results == {"torch[default]": ("error", "uncarried_state")}
 
 
 TRIMMED = """

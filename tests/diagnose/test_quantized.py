@@ -14,7 +14,7 @@ import equiv
 from equiv.backends.ncnn import Ncnn, NcnnOptions
 from equiv.backends.quantizer import covers
 from equiv.case import document
-from equiv.diagnose.quantized.gauges import gauge_for
+from equiv.compare.decisions import gauge_for
 from equiv.diagnose.quantized.naming import few_patterns
 from equiv.records.results import size_text
 from equiv.report import terminal

@@ -7,26 +7,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from equiv.backends.entry import Entry
 from equiv.case.schema import Valid
 from equiv.case.stream.recording import RecordedSchedule, Recording
 from equiv.compare import ComparisonResult
+from equiv.compare.decisions import gauge_for
 from equiv.compare.valid import ValidParts
 from equiv.diagnose.quantized.goal import stated_tolerances
 from equiv.records.errors import CaseError, StageError
 from equiv.records.results import TensorResult
-from equiv.records.tensors import Array
 from equiv.records.tolerance import Tolerance
 from equiv.runner import CaseRunner, runtime
 from equiv.runner.jobs import Place, WorkerContext, job
 from equiv.runner.runtime import Converted
 
-SCORES = re.compile(r"logit|score|prob|class|pred|label|emission|posterior|ctc", re.I)
-FEATURES = re.compile(r"hidden|state|emb|feat|enc|latent|pool|wav|audio|signal|spec|mel|mask|image|box|cache", re.I)
-WIDTH_UNIT = 8
-"""The width of a hidden layer is nearly always a multiple of this."""
 PADDING_DB = 3.0
 """Leaving the padding out must gain this much for it to be mentioned."""
 
@@ -64,27 +58,6 @@ def _gauges(runner: CaseRunner, entry: Entry, recording: Recording) -> dict[str,
     for name, stated in stated_tolerances(runner.case, entry, recording).items():
         gauges[name] = stated.model_copy(update={"snr": 1}) if stated.decides or stated.unordered else gauges[name]
     return gauges
-
-
-def gauge_for(name: str, values: Array) -> Tolerance:
-    """With the decision that such an output is most likely used for, if any."""
-    if values.dtype.kind != "f" or not values.size:
-        return Tolerance(snr=1)
-    if values.ndim and values.shape[-1] > 1:
-        return Tolerance(snr=1, argmax=True, tie=0) if _holds_scores(name, values) else Tolerance(snr=1)
-    is_probability = np.all((values >= 0) & (values <= 1))
-    return Tolerance(snr=1, threshold=0.5, tie=0) if is_probability else Tolerance(snr=1)
-
-
-def _holds_scores(name: str, values: Array) -> bool:
-    """Along its last axis. Probabilities show it, and so may its name; failing those, its width is the only hint."""
-    if values.max() <= 1:
-        probabilities = values if values.min() >= 0 else np.exp(values)
-        if np.allclose(probabilities.sum(-1), 1, atol=1e-3):
-            return True
-    if SCORES.search(name):
-        return True
-    return not FEATURES.search(name) and values.shape[-1] % WIDTH_UNIT != 0
 
 
 def padding_of(runner: CaseRunner, entry: Entry, stream: RecordedSchedule, tensor: TensorResult) -> Padding | None:

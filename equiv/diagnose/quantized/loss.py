@@ -9,6 +9,7 @@ from equiv.backends.entry import Entry
 from equiv.case.document import dump_inline
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
+from equiv.compare.decisions import decisions_change
 from equiv.compare.quantized_state import is_only_rounded
 from equiv.diagnose.quantized.gauges import Padding, changed_decisions, measure, padding_of
 from equiv.diagnose.quantized.goal import stated_tolerances
@@ -139,7 +140,7 @@ def _suggestion(
     flips = changed_decisions(runner, entry, converted)
     return "\n".join(
         [
-            *([f"Decisions change, and a budget in decibels lets them: {flips}."] if flips else []),
+            *([decisions_change(flips)] if flips else []),
             f"If that loss is acceptable, put this under '{entry.name}'. "
             f"It leaves a margin of {MARGIN_DB} dB below the worst step of any schedule.",
             "tolerance:",
