@@ -58,7 +58,7 @@ class Dense(nn.Module):
 
 
 class Branches(nn.Module):
-    """Each has enough weights for any quantiser to take it."""
+    """Each has enough weights for any quantiser to take it. `kept` reads both an input and a narrow result."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,4 +66,4 @@ class Branches(nn.Module):
         self.other = nn.Linear(32, 32)
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        return self.kept(x), self.other(x)
+        return self.kept(x), self.kept(self.other(x))

@@ -73,6 +73,13 @@ def test_the_precision_on_vulkan_is_the_one_that_the_error_shows(run):
     assert ran(unpacked) in (("pass", "Vulkan", "bfloat16"), ("error", "Vulkan", "float32"))
 
 
+def test_what_is_kept_in_float32_runs_on_the_cpu(run):
+    entry = f"precision: bfloat16, keep_float32: [kept], options: {{{VULKAN}}}"
+    (result,) = run("equiv.testing.models:Branches", [2, 32], gpu=entry)
+    assert ran(result) == ("pass", "Vulkan and CPU", "bfloat16 and float32")
+    assert [tensor["max_abs_error"] > 1e-5 for tensor in result["tensors"]] == [False, True]
+
+
 @pytest.mark.skipif(platform.machine().lower() not in ("x86_64", "amd64"), reason="ARM has other kernels")
 @pytest.mark.parametrize(("mask", "computed_in"), [("", "bfloat16"), ("31=4", "float32")])
 def test_a_layer_may_turn_a_precision_off(mask, computed_in, tmp_path):

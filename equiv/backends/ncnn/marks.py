@@ -4,7 +4,8 @@ pnnx renames every layer and blob, so the layers that `keep_float32` means are k
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,21 @@ from equiv.backends.quantizer import KEEP
 from equiv.records.errors import CaseError, EquivError
 from equiv.records.tensors import Array
 from equiv.reference.torch_internals import pytree
-from equiv.sessions.ncnn.graph import FEATURE_MASK, NO_BF16, NO_FP16_ARITHMETIC, NO_FP16_STORAGE, read_layers
+from equiv.sessions.ncnn.graph import (
+    FEATURE_MASK,
+    NO_BF16,
+    NO_FP16_ARITHMETIC,
+    NO_FP16_STORAGE,
+    NO_VULKAN,
+    Layer,
+    integer_blobs,
+    read_layers,
+    write_layers,
+)
 from equiv.sessions.ncnn.session import NcnnSession
 
+IN_FLOAT32 = NO_FP16_ARITHMETIC | NO_FP16_STORAGE | NO_BF16 | NO_VULKAN
+"""A GPU is sent every blob in 16 bits, whatever the mask of the layer that reads it."""
 QUANTILES = 32
 ALIKE = 1e-3
 """As a share of a tensor's spread."""
@@ -51,10 +64,24 @@ def keep(param: Path, in_float32: Path, kept: Collection[str]) -> None:
     narrow, wide = (bytes_of_each(path.with_suffix(".bin"), layers) for path in (param, in_float32))
     weights = (whole if layer.name in kept else half for layer, half, whole in zip(layers, narrow, wide, strict=True))
     param.with_suffix(".bin").write_bytes(b"".join(weights))
-    magic, counts, *rows = param.read_text(encoding="utf-8").splitlines()
-    mask = f" {FEATURE_MASK}={NO_FP16_ARITHMETIC | NO_FP16_STORAGE | NO_BF16}"
-    rows = [row + mask if layer.name in kept else row for layer, row in zip(layers, rows, strict=True)]
-    param.write_text("\n".join([magic, counts, *rows, ""]), encoding="utf-8")
+    write_layers(param, list(_masked(layers, kept)))
+
+
+def _masked(layers: list[Layer], kept: Collection[str]) -> Iterator[Layer]:
+    """ncnn widens nothing for a masked layer, which then reads 16 bits as 32 and corrupts memory.
+
+    It does widen for a layer that has no 16-bit form, so one that changes no value goes in between.
+    """
+    narrow = {top for layer in layers if layer.name not in kept and layer.kind != "Input" for top in layer.tops}
+    narrow -= integer_blobs(layers)
+    for layer in layers:
+        if layer.name not in kept:
+            yield layer
+            continue
+        widened = {bottom: f"{bottom}_float32" for bottom in layer.bottoms if bottom in narrow}
+        yield from (Layer("Power", f"widen_{bottom}", [bottom], [top], {}) for bottom, top in widened.items())
+        bottoms = [widened.get(bottom, bottom) for bottom in layer.bottoms]
+        yield replace(layer, bottoms=bottoms, parameters=layer.parameters | {FEATURE_MASK: str(IN_FLOAT32)})
 
 
 class _Blobs:

@@ -11,7 +11,7 @@ MAGIC = "7767517"
 # Layers that move elements without reading them, so that integers pass through whole.
 MOVERS = {"Concat", "Crop", "ExpandDims", "Flatten", "Noop", "Permute", "Reshape", "Slice", "Split", "Squeeze", "Tile"}
 # A layer's parameter 31 turns options off for that layer, by these bits.
-FEATURE_MASK, NO_FP16_ARITHMETIC, NO_FP16_STORAGE, NO_BF16 = "31", 1, 2, 4
+FEATURE_MASK, NO_FP16_ARITHMETIC, NO_FP16_STORAGE, NO_BF16, NO_VULKAN = "31", 1, 2, 4, 16
 # Which parameter of a layer is its `int8_scale_term`.
 SCALE_TERMS = {
     **dict.fromkeys(("Convolution", "ConvolutionDepthWise", "InnerProduct", "RNN", "LSTM", "GRU"), "8"),
@@ -51,6 +51,14 @@ def read_layers(param: Path) -> list[Layer]:
         parameters = dict(entry.partition("=")[::2] for entry in rest[blobs:])
         layers.append(Layer(kind, name, rest[:reads], rest[reads:blobs], parameters))
     return layers
+
+
+def write_layers(param: Path, layers: list[Layer]) -> None:
+    rows = [MAGIC, f"{len(layers)} {sum(len(layer.tops) for layer in layers)}"]
+    for layer in layers:
+        blobs = [str(len(layer.bottoms)), str(len(layer.tops)), *layer.bottoms, *layer.tops]
+        rows.append(" ".join([layer.kind, layer.name, *blobs, *map("=".join, layer.parameters.items())]))
+    param.write_text("\n".join([*rows, ""]), encoding="utf-8")
 
 
 def script_beside(param: Path) -> Path:
