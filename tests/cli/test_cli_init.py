@@ -156,6 +156,7 @@ def test_keyword_arguments_and_the_keys_of_the_result():
     ranges = {name: tensor["range"] for name, tensor in case["inputs"].items()}
     assert ranges == {"input_ids": [0, 30], "token_type_ids": [0, 2], "attention_mask": [0, 2]}
     assert case["outputs"] == ["hidden", "pooled"]
+    assert min(case["schedules"]["ragged"]["chunks"]) == 16, "the random mask could hide all of a shorter chunk"
 
 
 @pytest.mark.filterwarnings("ignore")

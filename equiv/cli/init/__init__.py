@@ -68,6 +68,7 @@ def run(options: Namespace) -> None:
         raise EquivError(f"pytest would not collect {path}; end its name with .case.yaml")
     _refuse_existing([path], options.force)
 
+    print(printable(f"Building {options.model} and trying it out. A large model takes a minute or two."), flush=True)
     if options.run or options.samples:
         _write_application(path, outline.model, options.run, options.samples)
         return

@@ -30,6 +30,10 @@ def token_flags(name: str) -> list[Tensor]:
     return [_tensor(1, TIME, dtype="int64", range=(0, 2))] if _TOKEN_FLAGS.fullmatch(name) else []
 
 
+def is_random_mask(name: str, nest: Nest) -> bool:
+    return bool(_MASK.fullmatch(name)) and isinstance(nest, Tensor) and nest.range is not None
+
+
 def by_convention(name: str, has_state: bool) -> list[Tensor]:
     """What transformers' models mean by this name. Random values would run too, and check something else."""
     if _POSITIONS.fullmatch(name):

@@ -255,7 +255,10 @@ def _ragged(probe: Probe, found: Attempt) -> tuple[int, ...]:
     """The most uneven chunks that run, and that change no shape of state which even chunks keep."""
     chunk = found.chunks[0]
     is_steady = found.states[0] == found.states[-1]
-    for chunks in (chunk, 1, 7, 2 * chunk), (chunk, 3 * chunk, chunk, 2 * chunk):
+    short, long = (chunk, 1, 7, 2 * chunk), (chunk, 3 * chunk, chunk, 2 * chunk)
+    # A random mask may hide all of a short chunk. No tokenizer gives that, and runtimes differ on it.
+    has_random_mask = any(guesses.is_random_mask(name, nest) for name, nest in found.guess.items())
+    for chunks in [long] if has_random_mask else [short, long]:
         attempt = probe.attempt(found.guess, chunks)
         if not attempt.error and (not is_steady or all(state == found.states[0] for state in attempt.states)):
             return chunks
