@@ -136,6 +136,11 @@ class Scratch:
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
+def start_of_every_scratch(scratch: Path) -> str:
+    """A part of an application has one of its own, and reads its calls from the application's."""
+    return str(scratch.parent.with_name(PREFIX))
+
+
 @cache
 def _clear_abandoned(temporary: str) -> None:
     """Once in a process."""

@@ -60,6 +60,23 @@ def test_a_beam_search_over_a_cache_object_passes_and_is_held_to_its_goldens(pro
     assert goldens == {path: path.read_bytes() for path in project.path.glob("golden/a/*")}
 
 
+def test_a_part_is_converted_again_only_when_it_changes(project):
+    def converted():
+        results = project.run("--equiv-update", "--equiv-backend=onnxruntime")
+        assert set(verdicts(results, "onnxruntime").values()) == {"pass"}
+        return {name for name, result in results.items() if result["cache_miss"]}
+
+    project.write("a.case.yaml", TAGGER + f"backends: {{onnxruntime: {TRACED}}}}}")
+    assert converted() == {"onnxruntime[front]", "onnxruntime[head]"}
+    assert converted() == set()
+    project.edit(
+        "apps.py",
+        "self.head = nn.Linear(WIDTH, len(WORDS))\n\n\ndef tag",
+        "self.head = nn.Linear(WIDTH, len(WORDS), False)\n\n\ndef tag",
+    )
+    assert "onnxruntime[head]" in converted()
+
+
 def test_each_fault_is_pinned_on_its_part(project):
     torch.manual_seed(1)
     stale = torch.nn.Linear(8, 17)

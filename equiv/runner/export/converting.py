@@ -10,6 +10,7 @@ from pathlib import Path
 from equiv.backends.entry import Entry
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.records.errors import CaseError, StageError
+from equiv.runner.case_workers import start_of_every_scratch
 from equiv.runner.export.notes import summarise
 from equiv.runner.export.plan import ExportPlan, plan_export
 from equiv.runner.jobs import Place, WorkerContext, job
@@ -67,7 +68,7 @@ def convert(context: WorkerContext, entry: Entry, plan: ExportPlan, directory: P
     """The first job of its worker, so that all which the model reads on being imported and built is seen too."""
     from equiv.runner.export.program import program_for
 
-    watcher = ReadWatcher(context.scratch, context.case.root) if watched else None
+    watcher = ReadWatcher(start_of_every_scratch(context.scratch), context.case.root) if watched else None
     program = program_for(context, entry, plan)
     announce(f"converting for {entry.name}")
     if program.write_onnx and not entry.create().converts_onnx:

@@ -32,7 +32,8 @@ UNSEEN_READS = {
 class ReadWatcher:
     """Its hooks cannot be taken out again, so it is for a process that converts once and ends."""
 
-    def __init__(self, scratch: Path, root: Path) -> None:
+    def __init__(self, scratch: str, root: Path) -> None:
+        """`scratch` is how the paths of our own temporary files start."""
         self.why_uncached = ""
         """Why the readings may be incomplete, if they may."""
         self._surroundings = Surroundings.current()
@@ -44,7 +45,7 @@ class ReadWatcher:
         assert torch
         assert torch.origin
         # The version of torch stands for its thousands of files.
-        self._unwatched = (f"{scratch}{os.sep}", f"{Path(torch.origin).parent}{os.sep}", *SYSTEM_FOLDERS)
+        self._unwatched = (scratch, f"{Path(torch.origin).parent}{os.sep}", *SYSTEM_FOLDERS)
         sys.addaudithook(self._on_event)
         sys.meta_path.insert(0, self)
         self._watch_variables()
