@@ -14,3 +14,10 @@ backends:
   openvino:
   executorch:
   litert:
+  # These two are skipped unless a run names the device, as `make arm` does.
+  ncnn-float16:
+    use: ncnn
+    precision: float16
+    device: arm
+    xfail: "ncnn's 3x3 convolution by Winograd's method loses more in float16 than rounding explains"
+  ncnn-no-winograd: {use: ncnn, precision: float16, device: arm, options: {use_winograd_convolution: false}}

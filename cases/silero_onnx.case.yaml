@@ -11,3 +11,11 @@ schedules:
 backends:
   onnxruntime: {optimization: all}
   openvino:
+  # It is skipped unless a run names the device, as `make arm` does.
+  onnxruntime-float16:
+    use: onnxruntime
+    precision: float16
+    device: arm
+    tolerance:
+      output: {snr: 20}
+    xfail: "float16 leaves 8 dB, and the spectrum cannot stay in float32, as it lies in a branch of an If"

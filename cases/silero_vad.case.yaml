@@ -12,4 +12,15 @@ schedules:
   speech: {chunk: 512, left: 64}
   # The cell state keeps growing in silence, and rounding errors with it.
   silence: {chunk: 512, left: 64, steps: 100, inputs: {audio: {constant: 0}}}
-backends: [onnxruntime, ncnn, coreml, coreml-mil, openvino, executorch, litert]
+backends:
+  onnxruntime:
+  ncnn:
+  coreml:
+  coreml-mil:
+  openvino:
+  executorch:
+  litert:
+  # These two are skipped unless a run names the device, as `make arm` does. Wholly in float16, the model is too
+  # sensitive to judge, and its decision flips. The magnitude of the spectrum, in `forward`, loses most.
+  onnxruntime-float16: &on_arm {use: onnxruntime, precision: float16, device: arm, keep_float32: [forward, "conv?"]}
+  ncnn-float16: {<<: *on_arm, use: ncnn}

@@ -28,3 +28,5 @@ backends:
   coreml-mil: *rewritten
   executorch: *rewritten
   litert: *rewritten
+  # It is skipped unless a run names the device, as `make arm` does. silero_vad.case.yaml says why `forward` is kept.
+  ncnn-float16: {<<: *rewritten, use: ncnn, precision: float16, device: arm, keep_float32: [forward]}

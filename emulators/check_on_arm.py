@@ -1,7 +1,8 @@
 """Usage: check_on_arm.py PYTHON [CASE...]
 
 Checks the example cases with their ONNX Runtime and ncnn entries moved to a device, in float32 and in float16.
-It works on a copy with goldens of its own, as the committed ones have no floors for float16.
+A case that has something to say about float16 has its own entry, named as `ncnn-float16`.
+This works on a copy with goldens of its own, as most committed ones have no floors for float16.
 """
 
 import shlex
@@ -23,8 +24,9 @@ def on_the_device(backends):
         options = {"use": name, **(options or {}), "device": "arm"}
         if options["use"] in RUNTIMES:
             moved[name] = options
-            if "artifact" not in options:  # A ready-made file has the precision that it was made in.
-                moved[f"{name}-float16"] = options | {"precision": "float16"}
+            # A ready-made file has the precision that it was made in.
+            if not options.keys() & {"artifact", "precision"}:
+                moved.setdefault(f"{name}-float16", options | {"precision": "float16"})
     return moved
 
 

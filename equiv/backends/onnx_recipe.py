@@ -25,11 +25,15 @@ def export_onnx(
         named = {name: {axis: f"{name}_{axis}" for axis in axes} for name, axes in {**inputs, **outputs}.items()}
         torch.onnx.export(model, example, path, dynamo=False, dynamic_axes=named, verbose=with_stacks, **common)
         return
+    from onnx_ir.passes.common import NameFixPass
+
     shapes = torch.export.ShapesCollection()
     for tensor, axes in zip(example, inputs.values(), strict=True):
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
     dynamic = shapes.dynamic_shapes(model, example) if any(inputs.values()) else None
-    torch.onnx.export(model, example, path, dynamic_shapes=dynamic, verbose=False, **common)
+    exported: Any = torch.onnx.export(model, example, dynamic_shapes=dynamic, verbose=False, **common)
+    NameFixPass()(exported.model)  # The exporter lets a result named `embedding` clash with its own name for a value.
+    exported.save(path, external_data=True)
 
 
 def in_float16(path: str, is_large: bool = False, kept: Sequence[str] = ()) -> Any:

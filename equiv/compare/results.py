@@ -102,7 +102,7 @@ class StoredResult:
         return any(np.isnan(values).any() for values in self.floats.values())
 
     def __str__(self) -> str:
-        with np.printoptions(threshold=200, edgeitems=20, precision=5, linewidth=SHOWN_CHARACTERS):
+        with np.printoptions(threshold=24, edgeitems=3, precision=5, linewidth=SHOWN_CHARACTERS):
             text = str(self.value(lambda values: values))
         return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]} ..."
 

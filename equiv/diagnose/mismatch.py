@@ -7,6 +7,7 @@ from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
 from equiv.diagnose import jobs
 from equiv.diagnose.place import place_in_conversion
+from equiv.diagnose.quantized.loss import is_quantized
 from equiv.diagnose.ready_made.jobs import study_file
 from equiv.diagnose.rewrites import place_in_variant
 from equiv.diagnose.run import DiagnosisRun
@@ -24,6 +25,8 @@ def diagnose_mismatch(
 ) -> Diagnosis | None:
     if all(tensor.name in outcome.unpaired for tensor in outcome.failing):
         return None  # The fault is in the names, and the message shows them.
+    if outcome.unpaired and is_quantized(runner, entry):
+        return None  # The other tensors differ as they must, and are measured once the names are mended.
     run = DiagnosisRun(runner, script_path)
     with run.attempt("The diagnosis stopped"):
         _investigate(run, entry, stream, outcome)

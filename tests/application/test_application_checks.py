@@ -77,6 +77,11 @@ def test_a_part_is_converted_again_only_when_it_changes(project):
     assert "onnxruntime[head]" in converted()
 
 
+def test_a_quantised_part_is_pointed_to_the_budget_of_the_result(project):
+    project.write("a.case.yaml", TAGGER + f"backends: {{int8: {TRACED}, precision: int8}}}}")
+    assert "the application's `result`" in project.run("--equiv-update", "-k", "front")["int8[front]"]["message"]
+
+
 def test_each_fault_is_pinned_on_its_part(project):
     torch.manual_seed(1)
     stale = torch.nn.Linear(8, 17)

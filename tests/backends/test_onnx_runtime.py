@@ -75,6 +75,19 @@ def verdicts(results):
     return {name: result["verdict"] for name, result in results.items()}
 
 
+def test_tensors_may_have_the_names_that_the_exporter_gives_to_operators(project):
+    source = """
+        from torch import nn
+
+        def Net():
+            return nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 4), nn.ReLU())
+    """
+    project.write("net.py", source)
+    keys = "inputs: {linear: {shape: [3], dtype: int64, range: [0, 5]}}, outputs: [embedding]"
+    project.write("a.case.yaml", f"{{model: 'net.py:Net', {keys}, backends: [onnxruntime]}}")
+    assert project.verdicts("--equiv-update")["onnxruntime[default]"] == "pass"
+
+
 def test_what_is_no_tensor_of_numbers_can_be_ignored_here_and_on_a_device(project):
     nodes = [
         node("Mul", "x factor", "y"),

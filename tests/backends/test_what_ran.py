@@ -2,6 +2,7 @@
 
 import platform
 
+import onnx
 import pytest
 
 from equiv.backends.onnxruntime import OnnxOptions, OnnxRuntime
@@ -75,6 +76,21 @@ def test_nor_can_an_onnx_reference(project, check):
     (made,) = project.path.glob(".pytest_cache/d/equiv/*/model.onnx")
     message = check("use: onnxruntime, precision: float16", f"{{file: '{made}'}}")["message"]
     assert "the Mul node '/model/norm/Mul' reaches" in message
+
+
+@x86
+@pytest.mark.parametrize(("gain", "verdict"), [(1, "pass"), (50000, "error")])
+def test_an_onnx_reference_with_a_constant_is_watched_too(project, gain, verdict):
+    text = """<ir_version: 8, opset_import: ["" : 17]> net (float[1] gain, float[8] x) => (float[8] y) {
+        loud = Mul(x, gain)
+        y = Div(loud, gain)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), project.path / "net.onnx")
+    inputs = f"{{gain: {{constant: {gain}}}, x: {{shape: [8], range: [1, 3]}}}}"
+    backends = "{onnxruntime: {precision: float16}}"
+    project.write("a.case.yaml", f"{{model: {{file: net.onnx}}, inputs: {inputs}, backends: {backends}}}")
+    result = project.run("--equiv-update")["onnxruntime[default]"]
+    assert (result["verdict"], "the Mul node" in result["message"]) == (verdict, verdict == "error")
 
 
 def test_a_provider_that_runs_nothing_is_no_pass(check):

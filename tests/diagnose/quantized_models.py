@@ -60,6 +60,20 @@ def wide():
     return nn.Sequential(layers[0], nn.Tanh(), layers[1])
 
 
+class Coarse(nn.Module):
+    """A loud channel, which a scale for each mends, and a loud input, which nothing does. The head hardly counts."""
+
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Linear(64, 256, bias=False), nn.Linear(2, 2)
+        self.body.weight.data[0] *= 200
+        self.body.weight.data[:, 0] = 0
+
+    def forward(self, x):
+        y = self.body(torch.cat([x[:, :1] * 0 + 60, x[:, 1:]], 1))
+        return torch.cat([y[:, 3:], self.head(y[:, 1:3])], 1)
+
+
 class Tied(nn.Linear):
     """Its scores lie close together."""
 

@@ -79,6 +79,21 @@ def test_a_ruined_model_gets_no_budget_but_its_layer_and_remedies_that_work():
     assert in_float.startswith(size_text(first.size_bytes))
 
 
+def test_a_setting_that_leaves_enough_for_a_budget_is_offered_with_one():
+    keys = {"inputs": {"x": {"shape": [6, 64]}}, "outputs": ["y"]}
+    diagnosis = check(model("Coarse"), INT8, None, keys=keys).diagnosis
+    (advice,) = map(pasted, diagnosis.advice)
+    assert advice["quantize"]["per_channel"]
+    assert advice["tolerance"]["y"]["snr"] < 27
+    assert check(model("Coarse"), INT8 | advice, None, keys=keys).passed
+
+
+def test_no_remedy_leaves_nearly_all_weights_in_float():
+    keys = {"inputs": {"x": {"shape": [6, 64]}}, "outputs": ["y"], "tolerance": {"y": {"snr": 50}}}
+    diagnosis = check(model("Coarse"), INT8, None, keys=keys).diagnosis
+    assert (diagnosis.advice, "nearly all of its weights" in diagnosis.notes[-1]) == ((), True)
+
+
 def test_no_remedy_is_larger_than_a_variant_that_is_good_enough():
     better = INT8 | {"quantize": {"weight_type": "quint8", "per_channel": True}}
     backends = {"it": INT8, "better": better}
@@ -276,3 +291,28 @@ def test_a_weight_under_weight_norm_is_quantised(project, layer):
     (made,) = project.path.glob(".pytest_cache/d/equiv/*/model.onnx")
     weights = [tensor for tensor in onnx.load(made).graph.initializer if math.prod(tensor.dims) > 16]
     assert [tensor.data_type for tensor in weights] == [onnx.TensorProto.UINT8]
+
+
+def test_a_quantised_file_that_lacks_an_output_gets_no_cause_but_that(project):
+    project.write(
+        "net.py",
+        """
+        import torch
+
+        class Net(torch.nn.Linear):
+            def __init__(self, count=2):
+                super().__init__(64, 64)
+                self.count = count
+
+            def forward(self, x):
+                return (super().forward(x), x + 1)[: self.count]
+        """,
+    )
+    shared = "inputs: {x: {shape: [2, 64]}}\nbackends: {it: {use: onnxruntime, %s}}\n"
+    one = "model: {factory: 'net.py:Net', args: [1]}\noutputs: [y]\n"
+    project.write("a.case.yaml", one + shared % "exporter: torchscript, precision: int8")
+    project.run("--equiv-update")
+    (made,) = project.path.glob(".pytest_cache/d/equiv/*/model.onnx")
+    project.write("a.case.yaml", "model: net.py:Net\noutputs: [y, z]\n" + shared % f"artifact: '{made}'")
+    result = project.run("--equiv-update", diagnose=True)["it[default]"]
+    assert ("do not pair up" in result["message"], result["diagnosis"]) == (True, None)

@@ -106,7 +106,9 @@ def _lines(folder: Path, outline: Application, samples: Sequence[str], parts: Se
         yield f"samples: {dump_inline(patterns if patterns[1:] else patterns[0])}"
     yield "\n# What is converted, as one run suggests. The rest stays in Python."
     yield f"parts: {dump_inline(_named(parts))}"
-    yield "# result: {edits: 0.02}  # The share of words that may differ. Otherwise only rounding may change a result."
+    yield "\n# Without one of these, only rounding may change a result."
+    yield "# result: {edits: 0.02}  # The share of words that may differ"
+    yield "# result: {cosine: 0.99, each: 0}  # For floats, such as a batch of embeddings"
     yield "\n# `torch` always runs. A backend that is not installed is skipped: see `equiv backends`."
     yield from ("backends:", "  onnxruntime:", "  # ncnn:", "  # coreml:")
 

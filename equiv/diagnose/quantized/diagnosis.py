@@ -8,13 +8,13 @@ from typing import Any
 
 from equiv.backends.contract import Backend
 from equiv.backends.entry import Entry
-from equiv.backends.quantizer import KEEP, OnnxQuantizer
+from equiv.backends.quantizer import KEEP, OnnxQuantizer, covers
 from equiv.case import Target
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
 from equiv.compare.verdict import gravest
 from equiv.diagnose.quantized import jobs
-from equiv.diagnose.quantized.goal import Quality, with_goal
+from equiv.diagnose.quantized.goal import HEALTHY_DB, RUINED_DB, Quality, with_goal
 from equiv.diagnose.quantized.naming import MOST_NAMES, few_patterns
 from equiv.diagnose.quantized.ranking import SECONDS, Layer, Question, Ranking
 from equiv.diagnose.quantized.remedies import Aim, Changes, Remedies, Tolerances, Trial, spelt
@@ -25,9 +25,11 @@ from equiv.records.findings import Finding
 from equiv.records.results import Cause, Diagnosis, LayerLoss
 from equiv.runner import CaseRunner
 
-SATURATION_DB = 3.0
-"""Exact products must gain this much for the processor to be blamed."""
+GAIN_DB = 3.0
+"""A change must gain this much to count: exact products, for the processor to be blamed, or a setting."""
 MOST_LISTED = 5
+MOST_IN_FLOAT = 0.9
+"""A quantised model that keeps a greater share of its weights in float is hardly smaller than the float one."""
 
 
 def diagnose_loss(
@@ -130,7 +132,7 @@ class _Loss(ABC):
         remedies, trial = self._remedies, None
         with self.run.attempt("No result with the costliest layers in float"):
             for layers in remedies.aim.guesses(ranking):
-                if not remedies.is_worth_trying(remedies.size_with(layers)):
+                if not (remedies.is_worth_trying(remedies.size_with(layers)) and self._still_saves(layers, ranking)):
                     break
                 trial = self._attempt(self._keeping(layers, ranking, settings))
                 if trial.passes:
@@ -139,10 +141,12 @@ class _Loss(ABC):
         if trial:
             remedies.add(trial)
 
+    def _still_saves(self, layers: Sequence[Layer], ranking: Ranking) -> bool:
+        return True
+
     def _keeping(self, layers: Sequence[Layer], ranking: Ranking, settings: Changes) -> Changes:
         """The changes to the entry with which these layers stay in float."""
-        chosen = [layer.pattern or layer.name for layer in layers if layer.is_module]
-        patterns = few_patterns(chosen, [layer.pattern or layer.name for layer in ranking.layers])
+        patterns = _patterns_for(layers, ranking)
         return {**settings, KEEP: [*getattr(self._backend.options, KEEP), *patterns]} if patterns else settings
 
     def _attempt(self, changes: Changes) -> Trial:
@@ -195,11 +199,17 @@ class _IntegerLoss(_Loss):
                 self._try(per_channel)
         if ranking and ranking.in_float.meets_goal:
             self._offer_float_layers(ranking, settings)
+            if self._lacks_a_budget:
+                self.run.note(f"With no budget stated, remedies aim at {HEALTHY_DB:g} dB. State one to aim at that.")
+
+    @property
+    def _lacks_a_budget(self) -> bool:
+        return not self.stated_aim and bool(self._tolerances.lacking)
 
     def _without_saturation(self) -> Trial | None:
         """With exact products, if that is clearly better."""
         quality, exact = self._as_it_is, self._tolerances.quality(self._exact_products)
-        if not exact.snr >= quality.snr + SATURATION_DB:
+        if not exact.snr >= quality.snr + GAIN_DB:
             return None
         self.run.note(
             f"On x86 without VNNI, products of signed 8-bit weights saturate. That takes this model from {exact} to "
@@ -251,7 +261,7 @@ class _IntegerLoss(_Loss):
             self._keep_costly_layers(ranking, settings)
         elif ranking.remedy and not self.stated_aim:
             copy = "an edited copy of the file" if self._backend.quantizer and self.entry.target.artifact else "PyTorch"
-            change = f"{_listed(ranking.remedy)} left in float, as run in {copy}"
+            change = f"{_listed_in_full(ranking.remedy, ranking)} left in float, as run in {copy}"
             size = self._remedies.size_with(ranking.remedy) if self.entry.target.artifact else None
             self._remedies.add(Trial(change, True, str(ranking.remedied), size, is_pasted=False))
 
@@ -264,7 +274,22 @@ class _IntegerLoss(_Loss):
 
     def _try(self, changes: Changes) -> None:
         with self.run.attempt(f"No result with {spelt(changes)}"):
-            self._remedies.add(self._attempt(changes))
+            trial = self._attempt(changes)
+            # A setting costs no size, so it is worth having wherever it gains and leaves enough for a budget.
+            if not trial.passes and self._lacks_a_budget:
+                least = max(RUINED_DB, self._as_it_is.snr + GAIN_DB)
+                modest = replace(self._tolerances, least_db=least).attempt(changes)
+                trial = modest if modest.passes else trial
+            self._remedies.add(trial)
+
+    def _still_saves(self, layers: Sequence[Layer], ranking: Ranking) -> bool:
+        patterns = _patterns_for(layers, ranking)
+        kept = [one for one in ranking.layers if one in layers or any(covers(p, one.name) for p in patterns)]
+        added, most = (sum(layer.added_bytes for layer in some) for some in (kept, ranking.layers))
+        if added > MOST_IN_FLOAT * most:
+            aim = self._remedies.aim.words
+            self.run.note(f"No way to reach {aim} was found, short of leaving nearly all of its weights in float.")
+        return added <= MOST_IN_FLOAT * most
 
     def _attempt(self, changes: Changes) -> Trial:
         """A greater loss may have hidden a saturation, which then shows."""
@@ -316,6 +341,17 @@ class _HalfLoss(_Loss):
             self.run.diagnosis = replace(self.run.diagnosis, advice=others)
             with self.run.attempt(f"No result with {variation}"):
                 self._remedies.add(self._attempt(variation.changes))
+
+
+def _patterns_for(layers: Sequence[Layer], ranking: Ranking, most: int = MOST_NAMES) -> list[str]:
+    chosen = [layer.pattern or layer.name for layer in layers if layer.is_module]
+    return few_patterns(chosen, [layer.pattern or layer.name for layer in ranking.layers], most)
+
+
+def _listed_in_full(layers: Sequence[Layer], ranking: Ranking) -> str:
+    """For the user to act on, so the names take in no other layer and leave out none."""
+    modules = [f"'{pattern}'" for pattern in _patterns_for(layers, ranking, len(layers))]
+    return ", ".join([*modules, *(str(layer) for layer in layers if not layer.is_module)])
 
 
 def _listed(layers: Sequence[Layer]) -> str:

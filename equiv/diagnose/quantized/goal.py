@@ -14,6 +14,9 @@ from equiv.records.tolerance import Tolerance
 
 HEALTHY_DB = 30.0
 """What a remedy has to reach for a tensor that has no budget."""
+RUINED_DB = 12.0
+"""Below this, the error is over a quarter of the signal, and no budget is offered."""
+MARGIN_DB = 3
 
 
 class Quality(NamedTuple):
@@ -34,6 +37,11 @@ class Quality(NamedTuple):
             return "NaN or infinity"
         figure = "no error" if self.snr == math.inf else f"{self.snr:.1f} dB"
         return figure if self.is_intact else f"{figure} and a part stuck at one value"
+
+
+def budget_below(snr: float) -> dict[str, int]:
+    """With room for another processor's rounding."""
+    return {"snr": math.floor(snr - MARGIN_DB)}
 
 
 def stated_tolerances(case: Case, entry: Entry, recording: Recording) -> dict[str, Tolerance]:

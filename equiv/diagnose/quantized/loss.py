@@ -1,18 +1,18 @@
 """Saying that a model is quantised, what it loses, and which budget would hold it to that."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 from equiv.backends.entry import Entry
 from equiv.case.document import dump_inline
+from equiv.case.loading import DerivedCase
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
 from equiv.compare.decisions import decisions_change
 from equiv.compare.quantized_state import is_only_rounded
 from equiv.diagnose.quantized.gauges import Padding, changed_decisions, measure, padding_of
-from equiv.diagnose.quantized.goal import stated_tolerances
+from equiv.diagnose.quantized.goal import MARGIN_DB, RUINED_DB, budget_below, stated_tolerances
 from equiv.records.errors import StageError
 from equiv.records.results import Budget, TensorResult
 from equiv.records.tolerance import Tolerance
@@ -21,9 +21,6 @@ from equiv.runner.export.plan import ExportPlan
 from equiv.runner.jobs import Place, WorkerContext, job
 from equiv.runner.runtime import Converted
 
-MARGIN_DB = 3
-RUINED_DB = 12.0
-"""Below this, the error is over a quarter of the signal."""
 GROWTH_DB = 3.0
 LOSSLESS_DB = 90.0
 MOST_LISTED = 12
@@ -31,13 +28,20 @@ NEEDS_A_BUDGET = (
     "This model is quantised, so it loses more than float rounding does. "
     "It needs a budget: a `tolerance` that states the loss you accept."
 )
+PART_NEEDS_A_BUDGET = (
+    "This part is quantised, so it loses more than float rounding does. "
+    "It needs a budget: best the application's `result`, or else a `tolerance` of its own."
+)
 
 
 def is_quantization_loss(runner: CaseRunner, entry: Entry, outcome: ComparisonResult) -> bool:
     """Whether only values differ, and the entry's model is quantised where the reference is not."""
+    only_values_differ = not outcome.unpaired and all(tensor.worst or tensor.dead_part for tensor in outcome.failing)
+    return only_values_differ and is_quantized(runner, entry)
+
+
+def is_quantized(runner: CaseRunner, entry: Entry) -> bool:
     target = entry.target
-    if outcome.unpaired or not all(tensor.worst or tensor.dead_part for tensor in outcome.failing):
-        return False
     if target.precision == "int8":
         return True
     with suppress(StageError):
@@ -69,12 +73,14 @@ def describe_loss(runner: CaseRunner, entry: Entry, stream: RecordedSchedule, ou
     measured = measure(runner, entry, runner.convert(entry), stream)
     failing = {tensor.name for tensor in outcome.failing}
     lossy = [tensor for tensor in measured if tensor.name in failing]
-    lines = [NEEDS_A_BUDGET if unbudgeted else "This model is quantised."]
+    is_part = isinstance(runner.case, DerivedCase)
+    needs_budget = PART_NEEDS_A_BUDGET if is_part else NEEDS_A_BUDGET
+    lines = [needs_budget if unbudgeted else "This model is quantised."]
     lines += [f"  {tensor.name}: {_figures(tensor)}" for tensor in lossy[:MOST_LISTED]]
     if len(lossy) > MOST_LISTED:
         lines.append(f"  and {len(lossy) - MOST_LISTED} more")
     padded = {t.name: padding for t in lossy[:MOST_LISTED] if (padding := padding_of(runner, entry, stream, t))}
-    lines += [_in_padding(name, padding) for name, padding in padded.items()]
+    lines += [_in_padding(name, padding, is_part) for name, padding in padded.items()]
     if unbudgeted and not padded:  # A budget that is wide enough for the padding would hide much in the rest.
         lines.append(_suggestion(runner, entry, measured, stated, [tensor.name for tensor in unbudgeted]))
     return "\n".join(lines)
@@ -101,12 +107,14 @@ def _snr_budget(tensor: TensorResult) -> Budget | None:
     return next((budget for budget in tensor.budgets if budget.key == "snr"), None)
 
 
-def _in_padding(name: str, padding: Padding) -> str:
-    line = dump_inline({name: padding.rule.model_dump(exclude_none=True)})
-    return (
-        f"The loss of '{name}' lies mostly in padding: by '{padding.rule.source}', the rest has {padding.snr:.1f} dB. "
-        f"If nothing reads the padding, add `valid: {line}` to the case, and run it again."
+def _in_padding(name: str, padding: Padding, is_part: bool) -> str:
+    fact = (
+        f"The loss of '{name}' lies mostly in padding: by '{padding.rule.source}', the rest has {padding.snr:.1f} dB."
     )
+    if is_part:  # An application has no `valid`.
+        return f"{fact} A budget under `result` counts only what the application reads."
+    line = dump_inline({name: padding.rule.model_dump(exclude_none=True)})
+    return f"{fact} If nothing reads the padding, add `valid: {line}` to the case, and run it again."
 
 
 def _suggestion(
@@ -136,7 +144,7 @@ def _suggestion(
     if worst[name] < RUINED_DB:
         return f"The loss is too great for a budget: on some step '{name}' has only {worst[name]:.1f} dB."
     block = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in entry.target.tolerance.items()}
-    block |= {name: {"snr": math.floor(snr - MARGIN_DB)} for name, snr in worst.items()}
+    block |= {name: budget_below(snr) for name, snr in worst.items()}
     flips = changed_decisions(runner, entry, converted)
     return "\n".join(
         [

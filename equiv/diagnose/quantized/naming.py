@@ -8,7 +8,7 @@ from equiv.backends.quantizer import covers
 MOST_NAMES = 6
 
 
-def few_patterns(chosen: Sequence[str], everything: Collection[str]) -> list[str]:
+def few_patterns(chosen: Sequence[str], everything: Collection[str], most: int = MOST_NAMES) -> list[str]:
     """Patterns that cover the chosen layers. To keep them few, they take in others too, but as few as they can."""
     groups = {group for name in chosen for group in _groups_of(name)}
     members = {group: {name for name in everything if covers(group, name)} for group in sorted(groups, key=_plainness)}
@@ -24,7 +24,7 @@ def few_patterns(chosen: Sequence[str], everything: Collection[str]) -> list[str
             if len(names) > 1
         }
         best = min(prices, key=prices.__getitem__, default=None)
-        if best is None or (prices[best][0] and len(patterns) <= MOST_NAMES):
+        if best is None or (prices[best][0] and len(patterns) <= most):
             return list(patterns)
         patterns = {pattern: own for pattern, own in patterns.items() if pattern not in replaced[best]}
         patterns[best] = members[best]

@@ -11,7 +11,15 @@ from equiv.case.document import dump_inline
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
 from equiv.diagnose.quantized.gauges import changed_decisions
-from equiv.diagnose.quantized.goal import HEALTHY_DB, Quality, quality_of, stated_tolerances, with_goal
+from equiv.diagnose.quantized.goal import (
+    HEALTHY_DB,
+    MARGIN_DB,
+    Quality,
+    budget_below,
+    quality_of,
+    stated_tolerances,
+    with_goal,
+)
 from equiv.diagnose.quantized.ranking import Layer, Ranking
 from equiv.diagnose.run import DiagnosisRun
 from equiv.records.errors import StageError
@@ -75,26 +83,28 @@ class Tolerances:
     stream: RecordedSchedule
     watched: Collection[str]
     is_quantized: bool
+    least_db: float = HEALTHY_DB
+    """For the outputs that lack a budget."""
 
     @property
     def words(self) -> str:
-        return f"{HEALTHY_DB:g} dB" if self._lacking else "its tolerance"
+        return f"{self.least_db:g} dB" if self.lacking else "its tolerance"
 
     @property
     def size(self) -> int | None:
         return size_of(self.runner, self.entry)
 
     @cached_property
-    def _lacking(self) -> dict[str, Tolerance]:
+    def lacking(self) -> dict[str, Tolerance]:
         recording = self.stream.recording
         stated, first = stated_tolerances(self.runner.case, self.entry, recording), next(iter(recording)).expected
         floats = [name for name in recording.outputs if first[name].dtype.kind in "fc" and name not in stated]
         lossy = [name for name in floats if self.is_quantized and name in self.watched]
-        return dict.fromkeys(lossy, Tolerance(snr=HEALTHY_DB))
+        return dict.fromkeys(lossy, Tolerance(snr=self.least_db))
 
     @property
     def _tolerance(self) -> dict[str, Tolerance]:
-        return self.entry.target.tolerance | self._lacking
+        return self.entry.target.tolerance | self.lacking
 
     def quality(self, changes: Changes) -> Quality:
         """On the schedule that failed, by the measure that ranks the layers."""
@@ -108,8 +118,10 @@ class Tolerances:
         converted = self._converted_as(changed)
         quality = self._on_every_schedule(changed, converted)
         figure, size = str(quality), size_of(self.runner, converted)
-        if self._lacking and quality.meets_goal:
-            block = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in self._tolerance.items()}
+        if self.lacking and quality.meets_goal:
+            stated = self.entry.target.tolerance
+            block = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in stated.items()}
+            block |= {name: budget_below(min(quality.snr, HEALTHY_DB + MARGIN_DB)) for name in self.lacking}
             changes = {**changes, "tolerance": block}
             if flips := changed_decisions(self.runner, changed, self.runner.convert(converted)):
                 figure += f", but {flips}"

@@ -8,6 +8,7 @@ from equiv.backends.pairing.session import FeedAdapter, PairedRunner
 from equiv.case.stream.loop import run, starting_from
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.records.tensors import Arrays
+from equiv.reference.arrays import to_numpy
 from equiv.reference.building import seed_everything
 from equiv.reference.flat import FlatModule
 from equiv.reference.reference import call
@@ -33,6 +34,9 @@ class EagerSession(Session):
 
     def run(self, feed: Arrays) -> Arrays:
         self.last_feed = feed
+        if graph := self.module.graph:  # The plan has the file's own inputs, with the case's constants among them.
+            results = graph(*(feed[name] for name in graph.file.inputs))
+            return {name: to_numpy(results[name]) for name in self.outputs}
         return dict(zip(self.outputs, call(self.module, feed.values()), strict=True))
 
     def results(self, stream: RecordedSchedule, feeds: Iterable[Arrays]) -> Iterator[Arrays]:
