@@ -33,8 +33,13 @@ class Graph(Protocol):
     """
 
     @property
+    def inputs(self) -> Sequence[str]: ...
+
+    @property
     def outputs(self) -> Sequence[str]:
         """The keys of its result, in its own order."""
+
+    def forward(self, *arguments: Any) -> dict[str, Tensor]: ...
 
     def typed(self, name: str, value: Any) -> Array:
         """A tensor or a Python constant, as that input takes it."""

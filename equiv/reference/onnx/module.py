@@ -48,6 +48,10 @@ class OnnxModule(nn.Module):
             self.register_buffer("digest", torch.tensor(list(self.file.digest()), dtype=torch.uint8))
 
     @property
+    def inputs(self) -> list[str]:
+        return list(self.file.inputs)
+
+    @property
     def outputs(self) -> list[str]:
         return list(self.file.outputs)
 

@@ -35,7 +35,7 @@ class EagerSession(Session):
     def run(self, feed: Arrays) -> Arrays:
         self.last_feed = feed
         if graph := self.module.graph:  # The plan has the file's own inputs, with the case's constants among them.
-            results = graph(*(feed[name] for name in graph.file.inputs))
+            results = graph.forward(*(feed[name] for name in graph.inputs))
             return {name: to_numpy(results[name]) for name in self.outputs}
         return dict(zip(self.outputs, call(self.module, feed.values()), strict=True))
 
