@@ -33,6 +33,7 @@ runtimes: .venv/installed
 		-- tests/runtimes cases/silero_vad.case.yaml
 
 # Each end of the ranges in pyproject.toml, and the newest releases whatever the upper bounds of `dependencies` say.
+# The cases' float16 entries are left out, as they need an ARM device.
 newest: RESOLUTION := --resolution highest
 oldest: RESOLUTION := --resolution lowest-direct
 unbounded: RESOLUTION := --resolution highest --overrides $(VERSIONS)/unbounded.txt
@@ -44,7 +45,7 @@ newest oldest unbounded: $(UV)
 	$(UV) pip install --quiet --python $(VERSIONS)/$@ --no-deps --editable .
 	$(UV) pip list --python $(VERSIONS)/$@ | grep -E '^(torch|numpy|onnx|ncnn|pnnx|coremltools|pytest )'
 	$(VERSIONS)/$@/bin/pytest --equiv-require onnxruntime --equiv-require ncnn --equiv-require coreml-mil \
-		--equiv-report $(VERSIONS)/$@/reports cases/
+		--equiv-report $(VERSIONS)/$@/reports -k "not float16" cases/
 	$(VERSIONS)/$@/bin/pytest tests/reference/test_torch_internals.py tests/backends/test_routes.py \
 		tests/diagnose/test_diagnose_scripts.py tests/docs/test_docs_tutorial.py \
 		tests/backends/test_known_faults.py

@@ -20,4 +20,4 @@ backends:
     precision: float16
     device: arm
     xfail: "ncnn's 3x3 convolution by Winograd's method loses more in float16 than rounding explains"
-  ncnn-no-winograd: {use: ncnn, precision: float16, device: arm, options: {use_winograd_convolution: false}}
+  ncnn-float16-direct: {use: ncnn, precision: float16, device: arm, options: {use_winograd_convolution: false}}

@@ -87,7 +87,8 @@ def main(python, *names):
             shutil.copytree(ROOT / part, windows.folder / part, ignore=shutil.ignore_patterns("large"))
         (windows.folder / "pytest.ini").touch()
         files = [f"cases/{name}.case.yaml" for name in names] or ["cases"]
-        windows.pytest(*files, "--equiv-require=onnxruntime", "--equiv-require=ncnn")
+        # The cases' float16 entries are for an ARM device.
+        windows.pytest(*files, "-k", "not float16", "--equiv-require=onnxruntime", "--equiv-require=ncnn")
         write_a_golden(windows)
         if not names:
             use_the_other_features(windows)

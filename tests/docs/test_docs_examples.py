@@ -42,6 +42,12 @@ def test_the_readme_gets_a_model_checked(reader, project, monkeypatch):
     reader.follow([(kind, install.sub("", text)) for kind, text in blocks_of("README.md")])
 
 
+def test_whisper_passes_as_the_readme_and_the_guide_show_it(reader, project):
+    (name,) = (name for name in files_of("README.md") if name.endswith(".case.yaml"))
+    project.write(name, files_of("README.md")[name])
+    assert "6 checks passed" in reader.run(f"pytest {name} --equiv-update")
+
+
 def test_the_toy_backend_is_discovered_and_passes_the_contract(project, monkeypatch, tmp_path):
     assert len(files_of(TOY)) == len(blocks_of(TOY))
     for name, text in files_of(TOY).items():
