@@ -52,9 +52,12 @@ class Kept:
         self._weights: set[int] = set()
         self.find_weights()
 
+    def weights(self) -> list[nn.Parameter]:
+        return [weight for module in self._modules.values() for weight in module.parameters(False)]
+
     def find_weights(self) -> None:
         """Again whenever an exporter has put tensors of its own in their place."""
-        self._weights = {id(weight) for module in self._modules.values() for weight in module.parameters(False)}
+        self._weights = set(map(id, self.weights()))
 
     def holds(self, operands: Any) -> bool:
         """A module that is never called, such as an attention's `out_proj`, is known by its weights."""

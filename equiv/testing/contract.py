@@ -97,7 +97,7 @@ class BackendContract:
         keys = {"model": f"{MODELS}:Branches", "inputs": {"x": {"shape": [2, 32]}}, "tolerance": {"*": {"snr": 10}}}
         for precision in sorted(set(backend.precisions) - {"float32"}):
             result = self.result(keys, precision=precision, keep_float32=["kept"])
-            if not _lacks_the_type(result):
+            if not (_lacks_the_type(result) or f"cannot keep anything out of {precision}" in result.message):
                 assert result.passed, result.message
                 assert [tensor.max_abs_error > 1e-5 for tensor in result.tensors] == [False, True], precision
 

@@ -99,7 +99,7 @@ def test_one_weight_of_sileros_onnx_file_is_ten_percent_off(tmp_path):
     tensor.CopyFrom(onnx.numpy_helper.from_array(weights, tensor.name))
     onnx.save(model, tmp_path / "off.onnx")
     off = case.model_copy(
-        update={"backends": {"onnxruntime": equiv.Target(artifact=tmp_path / "off.onnx"), "torch": equiv.Target()}}
+        update={"backends": case.backends | {"onnxruntime": equiv.Target(artifact=tmp_path / "off.onnx")}}
     )
     result = equiv.check(off, "onnxruntime", golden=HERE.parents[1] / "golden")
     assert first_bad_steps(result).keys() == {"output", "state"}

@@ -40,6 +40,13 @@ class TestOpenVino(RuntimeSuite):
         assert check_text(self.conv_case(self.ready_made), "it").verdict == "mismatch"
         assert check_text(self.conv_case(f"{self.ready_made}, precision: float16"), "it").passed
 
+    def test_layers_that_are_fused_into_one_still_show_bfloat16(self, ov, check_text):
+        if "BF16" not in ov.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+            pytest.skip("this CPU has no bfloat16")
+        keys = "model: equiv.testing.models:Branches, inputs: {x: {shape: [2, 32]}}"
+        result = check_text(f"{{{keys}, backends: {{it: {{use: openvino, precision: bfloat16}}}}}}", "it")
+        assert (result.verdict, "bfloat16" in result.computed_in) == ("pass", True)
+
     def test_state_inside_a_file_is_compared_and_reset(self, ov, check_text, tmp_path):
         from openvino.passes import MakeStateful, Manager
 

@@ -87,7 +87,8 @@ class LiteRt(Backend[LiteRtOptions]):
         )
         content = explaining_dynamic_axes(in_float32, program, "litert-torch", hint)
         if self.precision != "float32":
-            kept = marked_results(content) if self.options.keep_float32 else []
+            patterns = self.options.keep_float32
+            kept = marked_results(content, program.module, patterns) if patterns else []
             content = recipe.with_narrow_weights(content, self.precision, kept)
         path = directory / "model.tflite"
         path.write_bytes(content)

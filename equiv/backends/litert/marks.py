@@ -9,7 +9,8 @@ import torch
 from ai_edge_quantizer.utils import tfl_flatbuffer_utils
 from torch import nn
 
-from equiv.backends.keeping import Function, Keeping
+from equiv.backends.keeping import Function, Keeping, Kept
+from equiv.records.tensors import Array
 
 
 class KeptInFloat32(nn.Module):
@@ -30,16 +31,28 @@ def marked(module: nn.Module, patterns: Sequence[str]) -> Iterator[nn.Module]:
         yield _WithMark(module, marking.mark)
 
 
-def marked_results(content: bytes) -> list[str]:
+def marked_results(content: bytes, module: nn.Module, patterns: Sequence[str]) -> list[str]:
     """As regular expressions. A result of the model is named after its signature, so its weights have to tell."""
+    model = tfl_flatbuffer_utils.read_model(bytearray(content))
+    kept = {_outline(weight.numpy(force=True)) for weight in Kept(module.get_submodule("model"), patterns).weights()}
+
+    def is_kept_weight(tensor: Any) -> bool:
+        """One that two operators share has lost its name."""
+        values = tfl_flatbuffer_utils.get_tensor_data(tensor, model.buffers)
+        return values is not None and (MARK in tensor.name.decode() or _outline(values) in kept)
+
     found = [MARK]
-    for graph in tfl_flatbuffer_utils.read_model(bytearray(content)).subgraphs:
-        names = [tensor.name.decode() for tensor in graph.tensors]
-        computed = {index for operator in graph.operators for index in operator.outputs}
+    for graph in model.subgraphs:
         for operator in graph.operators:
-            if any(MARK in names[index] for index in operator.inputs if index >= 0 and index not in computed):
-                found += [f"^{re.escape(names[index])};" for index in operator.outputs if index in graph.outputs]
+            results = [graph.tensors[index].name.decode() for index in operator.outputs if index in graph.outputs]
+            if results and any(is_kept_weight(graph.tensors[index]) for index in operator.inputs if index >= 0):
+                found += [f"^{re.escape(name)};" for name in results]
     return found
+
+
+def _outline(values: Array) -> tuple[float, ...]:
+    """The same in whatever order the converter stores them."""
+    return (values.size, float(values.min()), float(values.max())) if values.size else ()
 
 
 class _Marking(Keeping):

@@ -12,7 +12,7 @@ from equiv.backends import onnx_outline
 from equiv.backends.bug_scripts import standalone
 from equiv.backends.contract import Backend, PortableSession, Program
 from equiv.backends.quantizer import KeptModules
-from equiv.records.errors import EquivError
+from equiv.records.errors import CaseError, EquivError
 from equiv.records.spec import AnyCase, Spec
 from equiv.records.tensors import Port, Signature
 from equiv.sessions import Session
@@ -70,7 +70,7 @@ class OpenVino(Backend[OpenVinoOptions]):
 
     def conversion_key(self) -> object:
         options = self.options
-        return options.exporter, options.transformations, self.precision == "float16", options.keep_float32
+        return options.exporter, options.transformations, self.precision, options.keep_float32
 
     def alternatives(self) -> Sequence[Mapping[str, Any]]:
         return [{"fusion": False}, {"exporter": "dynamo" if self.options.exporter == "torchscript" else "torchscript"}]
@@ -91,6 +91,8 @@ class OpenVino(Backend[OpenVinoOptions]):
         from equiv.backends.exporting import explaining_dynamic_axes
         from equiv.backends.openvino.marks import keep_named
 
+        if self.options.keep_float32 and self.precision == "bfloat16":
+            raise CaseError("keep_float32: OpenVINO cannot keep anything out of bfloat16; remove it, or use float16")
         path = directory / "model.xml"
         with TemporaryDirectory(dir=directory, ignore_cleanup_errors=True) as scratch:
             try:

@@ -42,7 +42,8 @@ class OpenVinoSession(Session):
             _keep_every_result(model)
         self._device_name = device_name
         self._is_quantized = _is_quantized(model)
-        for kind, properties in guards(device_name, precision, threads, fusion).items():
+        self._guards = guards(device_name, precision, threads, fusion)
+        for kind, properties in self._guards.items():
             core.set_property(kind, properties)
         self._compiled = _compile(core, model, device_name, config)
         self._request = self._compiled.create_infer_request()
@@ -82,6 +83,9 @@ class OpenVinoSession(Session):
             types = {info["runtimePrecision"].astype(str) for info in layers if _computes(info)}
         except (RuntimeError, LookupError):  # Not every device shows its layers.
             return []
+        # The CPU shows a fused group of layers with the type of its inputs, and narrows them inside it.
+        if "CPU" in self._guards and any(info["layerType"].astype(str) == "Subgraph" for info in layers):
+            types.add(self._guards["CPU"]["INFERENCE_PRECISION_HINT"])
         return sorted(name for name, short in TYPES.items() if short in types) or ["float32"]
 
 
