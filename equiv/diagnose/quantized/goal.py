@@ -1,13 +1,14 @@
 """What a lossy model is measured against, whether or not its case states a budget."""
 
 import math
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 from equiv.backends.entry import Entry
 from equiv.case import Case
 from equiv.case.stream.recording import Recording
 from equiv.compare import ComparisonResult, resolve
+from equiv.compare.loss import BUDGET_MARGIN_DB
 from equiv.compare.quantized_state import LEAST_STATE_DB
 from equiv.records.results import TensorResult
 from equiv.records.tolerance import Tolerance
@@ -16,7 +17,6 @@ HEALTHY_DB = 30.0
 """What a remedy has to reach for a tensor that has no budget."""
 RUINED_DB = 12.0
 """Below this, the error is over a quarter of the signal, and no budget is offered."""
-MARGIN_DB = 3
 
 
 class Quality(NamedTuple):
@@ -39,9 +39,10 @@ class Quality(NamedTuple):
         return figure if self.is_intact else f"{figure} and a part stuck at one value"
 
 
-def budget_below(snr: float) -> dict[str, int]:
-    """With room for another processor's rounding."""
-    return {"snr": math.floor(snr - MARGIN_DB)}
+def tolerance_to_paste(entry: Entry, measured: Mapping[str, float]) -> dict[str, dict[str, Any]]:
+    """The entry's own, and a budget under each of these SNRs, with room for another processor's rounding."""
+    stated = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in entry.target.tolerance.items()}
+    return stated | {name: {"snr": math.floor(snr - BUDGET_MARGIN_DB)} for name, snr in measured.items()}
 
 
 def stated_tolerances(case: Case, entry: Entry, recording: Recording) -> dict[str, Tolerance]:

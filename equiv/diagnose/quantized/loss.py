@@ -10,9 +10,10 @@ from equiv.case.loading import DerivedCase
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
 from equiv.compare.decisions import decisions_change
+from equiv.compare.loss import BUDGET_MARGIN_DB
 from equiv.compare.quantized_state import is_only_rounded
 from equiv.diagnose.quantized.gauges import Padding, changed_decisions, measure, padding_of
-from equiv.diagnose.quantized.goal import MARGIN_DB, RUINED_DB, budget_below, stated_tolerances
+from equiv.diagnose.quantized.goal import RUINED_DB, stated_tolerances, tolerance_to_paste
 from equiv.records.errors import StageError
 from equiv.records.results import Budget, TensorResult
 from equiv.records.tolerance import Tolerance
@@ -143,14 +144,13 @@ def _suggestion(
     name = min(worst, key=worst.__getitem__)
     if worst[name] < RUINED_DB:
         return f"The loss is too great for a budget: on some step '{name}' has only {worst[name]:.1f} dB."
-    block = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in entry.target.tolerance.items()}
-    block |= {name: budget_below(snr) for name, snr in worst.items()}
+    block = tolerance_to_paste(entry, worst)
     flips = changed_decisions(runner, entry, converted)
     return "\n".join(
         [
             *([decisions_change(flips)] if flips else []),
             f"If that loss is acceptable, put this under '{entry.name}'. "
-            f"It leaves a margin of {MARGIN_DB} dB below the worst step of any schedule.",
+            f"It leaves a margin of {BUDGET_MARGIN_DB} dB below the worst step of any schedule.",
             "tolerance:",
             *(f"  {dump_inline(name)}: {dump_inline(keys)}" for name, keys in block.items()),
         ]

@@ -10,14 +10,14 @@ from equiv.backends.entry import Entry
 from equiv.case.document import dump_inline
 from equiv.case.stream.recording import RecordedSchedule
 from equiv.compare import ComparisonResult
+from equiv.compare.loss import BUDGET_MARGIN_DB
 from equiv.diagnose.quantized.gauges import changed_decisions
 from equiv.diagnose.quantized.goal import (
     HEALTHY_DB,
-    MARGIN_DB,
     Quality,
-    budget_below,
     quality_of,
     stated_tolerances,
+    tolerance_to_paste,
     with_goal,
 )
 from equiv.diagnose.quantized.ranking import Layer, Ranking
@@ -119,10 +119,8 @@ class Tolerances:
         quality = self._on_every_schedule(changed, converted)
         figure, size = str(quality), size_of(self.runner, converted)
         if self.lacking and quality.meets_goal:
-            stated = self.entry.target.tolerance
-            block = {name: tolerance.model_dump(exclude_defaults=True) for name, tolerance in stated.items()}
-            block |= {name: budget_below(min(quality.snr, HEALTHY_DB + MARGIN_DB)) for name in self.lacking}
-            changes = {**changes, "tolerance": block}
+            measured = dict.fromkeys(self.lacking, min(quality.snr, HEALTHY_DB + BUDGET_MARGIN_DB))
+            changes = {**changes, "tolerance": tolerance_to_paste(self.entry, measured)}
             if flips := changed_decisions(self.runner, changed, self.runner.convert(converted)):
                 figure += f", but {flips}"
         return Trial(spelt(changes), quality.meets_goal, figure, size)
