@@ -27,7 +27,9 @@ def test_a_fusion_that_is_wrong_is_blamed_on_the_optimizer(failure):
 def test_an_overflow_in_float16_is_blamed_on_the_precision(failure):
     diagnosis = failure("overflow", "torch", {"precision": "float16"}, IMAGE).diagnosis
     assert (diagnosis.cause, diagnosis.module) == ("precision", "1.1")
-    assert [advice.split("`")[1] for advice in diagnosis.advice] == ["precision: float32", "keep_float32: ['1.1']"]
+    in_float32, kept = diagnosis.advice
+    assert in_float32 == "this schedule passes with `precision: float32`"
+    assert kept.endswith(" dB: it passes with `keep_float32: ['1.1']`")
 
 
 def test_errors_that_only_add_up_are_drift(failure, model):

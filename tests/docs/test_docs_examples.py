@@ -59,6 +59,5 @@ def test_the_toy_backend_is_discovered_and_passes_the_contract(project, monkeypa
     project.write(
         "a.case.yaml", "{model: models.py:Gain, inputs: {x: {shape: [2]}}, backends: {exported: {decompose: true}}}"
     )
-    project.pytester.runpytest_subprocess("--equiv-update").assert_outcomes(
-        passed=9, skipped=1
-    )  # It has no keep_float32.
+    # One is skipped, as the toy has no keep_float32.
+    project.pytester.runpytest_subprocess("--equiv-update").assert_outcomes(passed=9, skipped=1)
