@@ -18,4 +18,4 @@ backends:
     device: arm
     tolerance:
       output: {snr: 20}
-    xfail: "float16 leaves 8 dB, and the spectrum cannot stay in float32, as it lies in a branch of an If"
+    xfail: "float16 leaves this model 8 dB, and keep_float32 does not reach its spectrum, which lies inside an If"
